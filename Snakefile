@@ -2,6 +2,9 @@ from pathlib import Path
 
 from snakemake.utils import min_version
 
+from spotatlas.runtime.jobs import failures, forget_failures
+from spotatlas.runtime.last_words import LastWords
+
 min_version("9.27")
 
 
@@ -11,10 +14,14 @@ if Path("config/config.yaml").exists():
 
 
 include: "rules/common.smk"
+include: "rules/freshness.smk"
+include: "rules/resources.smk"
 include: "rules/inputs.smk"
 include: "rules/plan.smk"
 include: "rules/train.smk"
 include: "rules/merge.smk"
+include: "rules/qc.smk"
+include: "rules/analysis.smk"
 include: "rules/report.smk"
 include: "rules/pilot.smk"
 
@@ -33,12 +40,17 @@ rule atlas:
         "results/atlas.h5ad",
 
 
+last_words = LastWords(report="results/report.html", qc="results/qc.json", pilot="results/pilot/pilot.html")
+
+
 onstart:
-    before_any_job()
+    forget_failures("logs")
+    without_traceback(requests.training_partition)  # fail now, not after the inputs have been read
 
 
 onsuccess:
-    for line in what_to_open(PAGES_BEFORE):
+    record_kept_jobs()
+    for line in last_words.lines():
         logger.info(line)
 
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from benchmarks.harness import Project
-from tests.project import correlation
+from benchmarks.measures import correlation
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path, help="holds spatial.h5ad and reference.h5ad")

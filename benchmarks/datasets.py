@@ -9,8 +9,8 @@ from anndata import AnnData
 from scipy import sparse
 
 from benchmarks.harness import WORK
-from spotatlas.files import atomic
-from spotatlas.inputs.signatures import write_signatures
+from spotatlas.core.files import atomic
+from spotatlas.inputs.tables.signature_table import write_signatures
 
 
 def _signatures(rng: np.random.Generator, n_genes: int, n_types: int) -> pd.DataFrame:

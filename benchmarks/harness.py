@@ -1,7 +1,6 @@
-"""Run the real workflow in a project under build/, and read its jobs' time and memory from their logs."""
+"""Run the real workflow in a project under build/, and read its jobs' time and memory."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -13,8 +12,8 @@ import anndata as ad
 import pandas as pd
 import yaml
 
-from spotatlas.fits import Fit
-from spotatlas.scaffold import init_project
+from spotatlas.cli.scaffold import init_project
+from spotatlas.engine.fit import Fit
 
 WORK = Path(os.environ.get("BENCH_DIR", "build/bench")).resolve()
 CORES = int(os.environ.get("BENCH_CORES", len(os.sched_getaffinity(0))))
@@ -39,14 +38,12 @@ class Project:
         return time.monotonic() - started
 
     def stages(self) -> pd.DataFrame:
-        """In the order in which they ended. The seconds leave out Python's start."""
-        logs = sorted(self.folder.glob("logs/**/*.log"), key=lambda path: path.stat().st_mtime)
-        found = {
-            str(path.relative_to(self.folder / "logs").with_suffix("")): tuple(map(float, match.groups()))
-            for path in logs
-            if (match := re.search(r"Done in ([\d.]+) s, with at most ([\d.]+) GiB", path.read_text()))
-        }
-        return pd.DataFrame.from_dict(found, orient="index", columns=["seconds", "GiB"])
+        """Snakemake's measurements, in the order in which the jobs ended. It samples the memory, so may miss a peak."""
+        logs = self.folder / "logs"
+        files = sorted(logs.rglob("*.tsv"), key=lambda path: path.stat().st_mtime)
+        rows = {str(path.relative_to(logs).with_suffix("")): pd.read_csv(path, sep="\t").iloc[0] for path in files}
+        table = pd.DataFrame.from_dict(rows, orient="index")
+        return pd.DataFrame({"seconds": table["s"], "GiB": table["max_rss"] / 1024}, dtype=float)
 
     def fit(self) -> Fit:
         return Fit.load(self.folder / "results/work/fits/1.npz")

@@ -7,7 +7,7 @@ from scipy.optimize import nnls
 
 from benchmarks.datasets import many_sections
 from benchmarks.harness import Project
-from spotatlas.plan.layout import Plan
+from spotatlas.plan.schema import Plan
 
 # Sections, spots in each, genes and types, chosen so that each term of the model leads somewhere.
 SIZES = {

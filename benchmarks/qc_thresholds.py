@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tests.qc import runs, scenarios
+from benchmarks import runs, scenarios
 
 _CHECKS = (
     "convergence",

@@ -5,15 +5,13 @@ from functools import partial
 from pathlib import Path
 
 import torch
-import yaml
 
 from benchmarks.datasets import many_sections
 from benchmarks.harness import Project
 from spotatlas.engine.interface import Problem
+from spotatlas.engine.ranks import Ranks, run_ranks
 from spotatlas.engine.shard import Shard
-from spotatlas.engine.team import Team, run_team
-from spotatlas.run import Run
-from spotatlas.training import chunk_problem
+from spotatlas.fitting.planned import PlannedAtlas
 
 STEPS = 30
 
@@ -22,7 +20,7 @@ def _loopback_bytes() -> int:
     return next(int(line.split()[1]) for line in Path("/proc/net/dev").read_text().splitlines() if "lo:" in line)
 
 
-def _time_steps(problem: Problem, team: Team) -> tuple[float, float]:
+def _time_steps(problem: Problem, team: Ranks) -> tuple[float, float]:
     torch.set_num_threads(1)
     team.meet(torch.device("cpu"))
     shard = Shard(problem, torch.device("cpu"), team)
@@ -37,10 +35,9 @@ def _time_steps(problem: Problem, team: Team) -> tuple[float, float]:
 def main() -> None:
     project = Project("ranks", many_sections(4, 2500) | {"mapping": {"cells_per_spot": 8}})
     project.run("results/signatures.csv")
-    names = {"plan": "plan.json", "selection": "work/selection.npz", "sections": "work/sections/index.json"}
-    files = {key: project.folder / "results" / name for key, name in (names | {"signatures": "signatures.csv"}).items()}
-    run = Run.load(yaml.safe_load((project.folder / "config/config.yaml").read_text()), files)
-    (one, _), (two, sent) = (run_team(partial(_time_steps, chunk_problem(run, "1", None)), size) for size in (1, 2))
+    files = "plan.json", "work/selection.npz", "work/sections/index.json", "signatures.csv"
+    problem = PlannedAtlas.load(*(project.folder / "results" / name for name in files)).chunk_problem("1", None)
+    (one, _), (two, sent) = (run_ranks(partial(_time_steps, problem), size) for size in (1, 2))
     print(f"4 sections x 2,500 spots x 12,000 genes x 30 types: {one:.3f} s a step on one rank, {two:.3f} s on two")
     print(f"speed-up {one / two:.2f}; each rank sends {sent:,.0f} bytes a step")
 

@@ -18,10 +18,8 @@ import numpy as np
 import pandas as pd
 from playwright.sync_api import sync_playwright
 
-from spotatlas.analysis.tables import write_tables
-from spotatlas.report.page import write_report
-from spotatlas.simulate import make_section, make_tissue
-from tests.qc import runs
+from benchmarks import runs
+from spotatlas.cli.simulate import make_section, make_tissue
 
 _DISTINCT_SECTIONS = 4  # simulating them all would take longer than everything that is measured
 
@@ -46,11 +44,11 @@ def examine(folder: Path) -> None:
 
 
 def analyse(folder: Path) -> None:
-    write_tables(runs.load(folder).settings, folder / "results")
+    runs.stages(folder).analyse()
 
 
 def report(folder: Path) -> None:
-    write_report(runs.load(folder).settings, folder / "results")
+    runs.stages(folder).report()
 
 
 def measure(step: Callable[[Path], None], folder: Path) -> str:

@@ -11,8 +11,8 @@ import numpy as np
 from benchmarks import stock_step
 from benchmarks.datasets import hard_section
 from benchmarks.harness import CORES, WORK, Project
+from benchmarks.measures import correlation, proportions
 from spotatlas.config.fitting import STOCK_STEPS
-from tests.project import correlation, proportions
 
 SPOTS, GENES = 4000, 12_000
 
@@ -47,12 +47,10 @@ tenfold = Project("speed-tenfold", large | {"mapping": mapping | {"max_steps": 3
 tenfold.run("atlas")
 larger = tenfold.fit().record
 growth = larger.peak_bytes - record.peak_bytes
-if options.device == "cpu":
-    growth = (tenfold.stages()["GiB"].max() - ours.stages()["GiB"].max()) * 2**30
 print(
     f"ours at ten times the spots: {larger.seconds / larger.steps:.3f} s a step "
     f"({larger.seconds / larger.steps / step:.1f} times), {growth / (9 * SPOTS * GENES):.2f} more bytes "
-    "per spot x gene in the largest job",
+    "per spot x gene in the training job",
     flush=True,
 )
 

@@ -1,44 +1,27 @@
 from snakemake.exceptions import WorkflowError
 
-from spotatlas.cluster.resources import Requests, megabytes
-from spotatlas.config import parse_settings
-from spotatlas.errors import UserError
-from spotatlas.gpus import visible_gpus
-from spotatlas.jobs import failures, forget_failures
-from spotatlas.outcome import page_times, what_to_open
-from spotatlas.plan.layout import Plan
-from spotatlas.reruns import Dependencies
-from spotatlas.units import GIB
+from spotatlas.config import MappingModel, SpotFiles, parse_settings
+from spotatlas.core.digests import stamp
+from spotatlas.core.errors import UserError
+from spotatlas.plan.schema import Plan
+from spotatlas.runtime.declarations import UserFiles, plain, refuse_own_outputs
 
 
-def plainly(function, *args):
-    """Snakemake prints a WorkflowError without a traceback."""
+def without_traceback(function, *args):
     try:
         return function(*args)
     except UserError as error:
         raise WorkflowError(str(error)) from None
 
 
-settings = plainly(parse_settings, config)
-depends = plainly(Dependencies, settings)
-requests = Requests(
-    settings,
-    under_slurm=lambda: workflow.remote_exec or workflow.non_local_exec,
-    submitting=lambda: workflow.non_local_exec and not workflow.remote_exec,
-)
+settings = without_traceback(parse_settings, config)
+without_traceback(refuse_own_outputs, settings, "results/atlas.h5ad", "results/signatures.csv")
+given = without_traceback(UserFiles, settings)
 
-# Locally, as many training jobs run at once as there are GPUs for them.
-LOCAL_GPUS = len(visible_gpus())
-if LOCAL_GPUS and workflow.is_main_process and not workflow.resource_settings.nodes:
-    workflow.register_resource("gpu", max(LOCAL_GPUS, settings.mapping.gpus))
+SUMMARY = ["results/work/reference_summary.npz"] if settings.uses_cells else []
 
-ONE_GPU = min(1, settings.requested_gpus)
-REGRESSION_GPUS = ONE_GPU if settings.reference.method == "cell2location" else 0
-
-PAGES_BEFORE = page_times()
-
-# What the steps after the plan read.
-RUN = dict(
+# What the stages after the plan read.
+PLANNED = dict(
     plan="results/plan.json",
     selection="results/work/selection.npz",
     sections="results/work/sections/index.json",
@@ -50,77 +33,40 @@ wildcard_constraints:
     chunk=r"\d+",
 
 
-def before_any_job():
-    forget_failures("logs")
-    plainly(requests.training_partition)  # fail now, not after the inputs have been read
+def declare(**values):
+    """A stage's settings. They come from a function, or Snakemake would take braces in users' text for wildcards."""
+    return lambda wildcards: plain(values)
+
+
+def declare_untracked(**values):
+    """Settings whose change alone does not run the stage again. Snakemake ignores a function that takes `input`."""
+    return lambda wildcards, input: plain(values)
+
+
+def as_inputs(paths):
+    """Snakemake cannot have a brace in a file's name. A rule's `stamp` of users' files follows those too."""
+    return [path for path in paths if "{" not in path]
 
 
 def current_plan():
     return Plan.load(checkpoints.plan_chunks.get().output.plan)
 
 
-def cpu_job(gib, minutes):
-    """Resources of a job without a GPU. `gib` is a number, or a function that gives one."""
-    return dict(
-        mem_mb=lambda wildcards, attempt: megabytes(GIB * (gib() if callable(gib) else gib), attempt),
-        runtime=lambda wildcards, attempt: requests.minutes(minutes, attempt),
-        slurm_account=lambda wildcards: settings.cluster.account,
-        slurm_partition=lambda wildcards: settings.cluster.partition,
-    )
-
-
-def gpu_job(gpus):
-    """What a training job adds to them."""
-    return dict(
-        gpu=lambda wildcards: gpus or None,
-        gpu_model=lambda wildcards: settings.cluster.gpu_model if gpus else None,
-        constraint=lambda wildcards: settings.cluster.constraint if gpus else None,
-        slurm_partition=lambda wildcards: plainly(requests.training_partition),
-        nodes=1,
-        under_slurm=lambda wildcards: int(requests.under_slurm()),
-    )
-
-
-def chunk_job():
-    def mem_mb(wildcards, attempt):
-        plan = current_plan()
-        return plainly(requests.chunk_megabytes, plan, plan.chunk(wildcards.chunk), attempt)
-
-    def runtime(wildcards, attempt):
-        return requests.chunk_minutes(current_plan().chunk(wildcards.chunk), attempt)
-
-    return cpu_job(0, 0) | gpu_job(settings.requested_gpus) | dict(mem_mb=mem_mb, runtime=runtime, ranks=settings.mapping.gpus)
-
-
-def regression_job():
-    if settings.reference.method == "cell2location":
-        return cpu_job(lambda: 4 + 6 * depends.reference_gib(), minutes=480) | gpu_job(REGRESSION_GPUS)
-    return cpu_job(4, minutes=120)
-
-
-def pilot_job():
-    gib, minutes = (8, 720) if settings.mapping.pilot.stock else (4, 120)
-    return cpu_job(gib, minutes) | gpu_job(ONE_GPU)
-
-
-def threads_beside(gpus):
-    return lambda wildcards: requests.threads(gpus, local_gpus=LOCAL_GPUS, local_cores=lambda: workflow.cores)
-
-
-def atlas_gib():
-    plan = current_plan()
-    return 2 + plan.n_spots * (1000 + 100 * len(plan.cell_types)) / GIB
+def summary_once_planned(wildcards):
+    """Or a dry run would announce a regression before the plan can tell whether one is due."""
+    checkpoints.plan_chunks.get()
+    return SUMMARY
 
 
 def shared_globals(wildcards):
     plan = current_plan()
     first = plan.assay(plan.chunk(wildcards.chunk).assay).globals_from
-    return f"results/work/globals/{first}.npz" if first else []
+    return [f"results/work/globals/{first}.npz"] if first else []
 
 
 def all_fits(wildcards):
-    plan = current_plan()
-    return dict(
-        fits=[f"results/work/fits/{chunk.name}.npz" for chunk in plan.chunks],
-        globals=[f"results/work/globals/{assay.globals_from}.npz" for assay in plan.assays if assay.globals_from],
-    )
+    return [f"results/work/fits/{chunk.name}.npz" for chunk in current_plan().chunks]
+
+
+def all_globals(wildcards):
+    return [f"results/work/globals/{assay.globals_from}.npz" for assay in current_plan().assays if assay.globals_from]

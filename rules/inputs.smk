@@ -1,18 +1,26 @@
 rule ingest:
     """Check and store every section. One job reads them all, so a cluster's queue is waited in once."""
     input:
-        depends.section_files(),
+        INSTALLATION,
+        as_inputs(given.sections),
+        again_if(store_is_damaged, "results/work/sections/index.json"),
     output:
-        "results/work/sections/index.json",
+        index="results/work/sections/index.json",
     log:
         "logs/ingest.log",
+    benchmark:
+        "logs/ingest.tsv"
     conda:
         "../envs/spotatlas.yaml"
     resources:
         **cpu_job(3, minutes=120),
     params:
-        sources=depends.sources(),
-        settings=depends.on("ingest"),
+        files=stamp(given.sections),
+        settings=declare(
+            samples=given.samples,
+            section_key=settings.section_key,
+            spots=settings.spots.only(SpotFiles),
+        ),
     script:
         "../scripts/ingest.py"
 
@@ -20,16 +28,21 @@ rule ingest:
 rule check_reference:
     """Check the single-cell reference, filter its genes, and reduce it to sufficient statistics."""
     input:
-        depends.existing(settings.reference.path),
+        INSTALLATION,
+        as_inputs(given.reference),
+        again_if(is_damaged, "results/work/reference_summary.npz"),
     output:
-        "results/work/reference.npz",
+        summary="results/work/reference_summary.npz",
     log:
         "logs/check_reference.log",
+    benchmark:
+        "logs/check_reference.tsv"
     conda:
         "../envs/spotatlas.yaml"
     resources:
         **cpu_job(3, minutes=120),
     params:
-        settings=depends.on("reference"),
+        files=stamp(given.reference),
+        settings=declare(reference=settings.reference, genes=settings.genes),
     script:
         "../scripts/check_reference.py"

@@ -1,18 +1,29 @@
+# The atlas records the config that it was merged under. A change to these does not merge it again.
+LEAVES_THE_ATLAS_ALONE = {"cluster": True, "analysis": True, "mapping": {"device", "pilot"}}
+
+
 rule merge:
     """Join the chunks and the sample sheet into the atlas."""
     input:
-        unpack(all_fits),
-        **RUN,
+        INSTALLATION,
+        as_inputs(given.extended),
+        **PLANNED,
+        fits=all_fits,
+        shared=all_globals,
     output:
-        "results/atlas.h5ad",
+        atlas="results/atlas.h5ad",
     log:
         "logs/merge.log",
+    benchmark:
+        "logs/merge.tsv"
     conda:
         "../envs/spotatlas.yaml"
     resources:
         **cpu_job(atlas_gib, minutes=60),
     params:
-        settings=depends.on("merge"),
-        sheet=depends.whole_sheet(),
+        files=stamp(given.extended),
+        settings=declare(sheet=given.sheet, output=settings.output),
+        record=declare_untracked(config=settings),
+        recorded=declare(config=settings.model_dump(exclude=LEAVES_THE_ATLAS_ALONE)),
     script:
         "../scripts/merge.py"

@@ -1,19 +1,24 @@
 rule fit_pilot:
-    """Fit a small sample under two detection priors and two seeds, and with the stock engine if asked."""
+    """Fit a small sample under two detection priors and two seeds, and by cell2location's own loop if asked."""
     input:
-        **RUN,
+        CHECKED,
+        **PLANNED,
     output:
         page="results/pilot/pilot.html",
         figures="results/pilot/pilot.json",
     log:
         "logs/fit_pilot.log",
+    benchmark:
+        "logs/fit_pilot.tsv"
     conda:
         "../envs/spotatlas.yaml"
     threads: threads_beside(ONE_GPU)
     resources:
         **pilot_job(),
     params:
-        settings=depends.on("pilot"),
+        checkpoints="results/pilot/checkpoints",
+        locks=GPU_LOCKS,
+        settings=declare(pilot=settings.mapping.pilot),
     script:
         "../scripts/fit_pilot.py"
 

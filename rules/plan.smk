@@ -1,25 +1,63 @@
 checkpoint plan_chunks:
     """Match genes, drop empty spots, and split each assay into the fewest chunks that fit."""
     input:
+        INSTALLATION,
+        as_inputs(given.signatures + given.nuclei),
+        again_if(is_damaged, "results/plan.json", "results/work/selection.npz"),
         sections="results/work/sections/index.json",
-        reference=depends.given_signatures() if depends.has_signatures else "results/work/reference.npz",
-        nuclei=depends.existing(settings.nuclei.path),
+        summary=SUMMARY,
     output:
         plan="results/plan.json",
-        words="results/plan.txt",
-        dropped="results/dropped_spots.csv",
         selection="results/work/selection.npz",
+        dropped="results/dropped_spots.csv",
     log:
         "logs/plan_chunks.log",
+    benchmark:
+        "logs/plan_chunks.tsv"
     conda:
         "../envs/spotatlas.yaml"
     resources:
-        **cpu_job(3, minutes=120),
-        under_slurm=lambda wildcards: int(requests.under_slurm()),
+        **plan_job(),
     params:
-        settings=depends.on("plan"),
+        files=stamp(given.signatures + given.nuclei),
+        memory="results/work/memory.json",
+        first_release=lambda wildcards, output: Path(output.plan).parent,
+        settings=declare(
+            sheet=given.sheet,
+            section_key=settings.section_key,
+            reference=settings.reference,
+            genes=settings.genes,
+            min_counts=settings.spots.min_counts,
+            mapping=settings.mapping.only(MappingModel),
+            nuclei=settings.nuclei,
+            chunking=settings.chunking,
+            seed=settings.seed,
+        ),
     script:
         "../scripts/plan_chunks.py"
+
+
+# Snakemake overlooks all that lies beyond an `ancient` input whose job is due, and looks again only after a checkpoint.
+checkpoint describe_plan:
+    """Check that the analysis can be done, and put the plan in words."""
+    input:
+        INSTALLATION,
+        plan="results/plan.json",
+        sections="results/work/sections/index.json",
+    output:
+        text="results/plan.txt",
+    log:
+        "logs/describe_plan.log",
+    benchmark:
+        "logs/describe_plan.tsv"
+    conda:
+        "../envs/spotatlas.yaml"
+    resources:
+        **cpu_job(2, minutes=30),
+    params:
+        settings=declare(samples=settings.samples, sheet=given.sheet, analysis=settings.analysis),
+    script:
+        "../scripts/describe_plan.py"
 
 
 rule plan:

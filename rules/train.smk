@@ -1,61 +1,84 @@
-if depends.has_signatures or settings.reference.method == "means":
+# These rules wait for the plan, but a new plan alone does not run them again: `again_unless_current` decides that.
+CHECKED = ancient("results/plan.txt")
+FOR_TRAINING = {name: path if name == "signatures" else ancient(path) for name, path in PLANNED.items()}
+CURRENT_SIGNATURES = again_unless_current(
+    "results/signatures.csv", "results/work/signatures.json", lambda plan, wildcards: plan.signatures_fingerprint
+)
 
-    rule take_signatures:
-        """Use the given signatures, or the cluster means."""
-        input:
-            reference=depends.given_signatures() if depends.has_signatures else "results/work/reference.npz",
-            checked=ancient("results/plan.json"),
-        output:
-            "results/signatures.csv",
-        log:
-            "logs/take_signatures.log",
-        conda:
-            "../envs/spotatlas.yaml"
-        resources:
-            **cpu_job(2, minutes=30),
-        params:
-            settings=depends.on("signatures"),
-        script:
-            "../scripts/make_signatures.py"
 
-else:
+if settings.uses_cells and settings.reference.method != "means":
 
     rule fit_reference:
-        """Estimate each type's expression. It waits for the plan's checks, but a new plan does not repeat it."""
+        """Estimate each type's expression."""
         input:
-            reference="results/work/reference.npz",
-            checked=ancient("results/plan.json"),
+            CHECKED,
+            CURRENT_SIGNATURES,
+            plan=ancient("results/plan.json"),
+            summary=ancient(summary_once_planned),
         output:
-            "results/signatures.csv",
+            signatures="results/signatures.csv",
+            receipt="results/work/signatures.json",
         log:
             "logs/fit_reference.log",
+        benchmark:
+            "logs/fit_reference.tsv"
         conda:
             "../envs/spotatlas.yaml"
         threads: threads_beside(REGRESSION_GPUS)
         resources:
             **regression_job(),
         params:
-            settings=depends.on("signatures"),
+            checkpoints="results/work/checkpoints",
+            locks=GPU_LOCKS,
+            settings=declare_untracked(reference=settings.reference, genes=settings.genes),
         script:
-            "../scripts/make_signatures.py"
+            "../scripts/fit_reference.py"
+
+else:
+
+    rule take_signatures:
+        """Use the given signatures, or the cluster means."""
+        input:
+            CHECKED,
+            CURRENT_SIGNATURES,
+            plan=ancient("results/plan.json"),
+            summary=ancient(summary_once_planned),
+        output:
+            signatures="results/signatures.csv",
+            receipt="results/work/signatures.json",
+        log:
+            "logs/take_signatures.log",
+        benchmark:
+            "logs/take_signatures.tsv"
+        conda:
+            "../envs/spotatlas.yaml"
+        resources:
+            **cpu_job(2, minutes=30),
+        script:
+            "../scripts/take_signatures.py"
 
 
 rule fit_globals:
     """Fit the gene and section parameters that an assay's chunks share, on the first of them."""
     input:
-        **RUN,
+        CHECKED,
+        again_unless_current("results/work/globals/{chunk}.npz", "results/work/globals/{chunk}.json", globals_fingerprint),
+        **FOR_TRAINING,
     output:
-        "results/work/globals/{chunk}.npz",
+        fit="results/work/globals/{chunk}.npz",
+        receipt="results/work/globals/{chunk}.json",
     log:
         "logs/fit_globals/{chunk}.log",
+    benchmark:
+        "logs/fit_globals/{chunk}.tsv"
     conda:
         "../envs/spotatlas.yaml"
     threads: threads_beside(settings.requested_gpus)
     resources:
         **chunk_job(),
     params:
-        settings=depends.on("fit"),
-        detection_alpha=depends.sheet_column("detection_alpha"),
+        checkpoints="results/work/checkpoints",
+        locks=GPU_LOCKS,
     script:
         "../scripts/fit_globals.py"
 
@@ -63,19 +86,24 @@ rule fit_globals:
 rule fit_chunk:
     """Estimate cell abundance in one chunk of spots."""
     input:
-        **RUN,
-        globals=shared_globals,
+        CHECKED,
+        again_unless_current("results/work/fits/{chunk}.npz", "results/work/fits/{chunk}.json", chunk_fingerprint),
+        **FOR_TRAINING,
+        shared=shared_globals,
     output:
-        "results/work/fits/{chunk}.npz",
+        fit="results/work/fits/{chunk}.npz",
+        receipt="results/work/fits/{chunk}.json",
     log:
         "logs/fit_chunk/{chunk}.log",
+    benchmark:
+        "logs/fit_chunk/{chunk}.tsv"
     conda:
         "../envs/spotatlas.yaml"
     threads: threads_beside(settings.requested_gpus)
     resources:
         **chunk_job(),
     params:
-        settings=depends.on("fit"),
-        detection_alpha=depends.sheet_column("detection_alpha"),
+        checkpoints="results/work/checkpoints",
+        locks=GPU_LOCKS,
     script:
         "../scripts/fit_chunk.py"

@@ -1,8 +1,5 @@
-from pathlib import Path
-
-from spotatlas.analysis.tables import write_tables
-from spotatlas.config import parse_settings
-from spotatlas.jobs import job
+from spotatlas.analysis.exports import analyse
+from spotatlas.runtime.jobs import job
 
 with job(snakemake.log[0]):
-    write_tables(parse_settings(snakemake.config), Path(snakemake.input.atlas).parent)
+    analyse(**snakemake.input, **snakemake.output, **snakemake.params.settings)

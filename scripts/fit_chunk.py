@@ -1,12 +1,12 @@
-from spotatlas.cluster.allocation import allocation
-from spotatlas.fits import Fit
-from spotatlas.jobs import job
-from spotatlas.run import Run
-from spotatlas.training import chunk_problem, train
+from spotatlas.fitting.train import fit_chunk
+from spotatlas.runtime.allocation import allocation
+from spotatlas.runtime.jobs import job
 
-with job(snakemake.log[0]):
-    run = Run.load(snakemake.config, snakemake.input)
-    shared = Fit.load(snakemake.input.globals) if snakemake.input.globals else None
-    problem = chunk_problem(run, snakemake.wildcards.chunk, shared)
-    with allocation(run.settings.mapping.device, snakemake.threads, snakemake.resources) as hardware:
-        train(problem, run.settings.mapping.engine, hardware).save(snakemake.output[0])
+with job(snakemake.log[0]), allocation(snakemake.threads, snakemake.resources, snakemake.params.locks) as hardware:
+    fit_chunk(
+        **snakemake.input,
+        **snakemake.output,
+        **snakemake.wildcards,
+        checkpoints=snakemake.params.checkpoints,
+        hardware=hardware,
+    )

@@ -1,10 +1,12 @@
-from spotatlas.cluster.allocation import allocation
-from spotatlas.jobs import job
-from spotatlas.run import Run
-from spotatlas.training import globals_problem, train
+from spotatlas.fitting.train import fit_globals
+from spotatlas.runtime.allocation import allocation
+from spotatlas.runtime.jobs import job
 
-with job(snakemake.log[0]):
-    run = Run.load(snakemake.config, snakemake.input)
-    problem = globals_problem(run, snakemake.wildcards.chunk)
-    with allocation(run.settings.mapping.device, snakemake.threads, snakemake.resources) as hardware:
-        train(problem, run.settings.mapping.engine, hardware).save(snakemake.output[0])
+with job(snakemake.log[0]), allocation(snakemake.threads, snakemake.resources, snakemake.params.locks) as hardware:
+    fit_globals(
+        **snakemake.input,
+        **snakemake.output,
+        **snakemake.wildcards,
+        checkpoints=snakemake.params.checkpoints,
+        hardware=hardware,
+    )

@@ -1,16 +1,12 @@
-from pathlib import Path
+from spotatlas.fitting.pilot.pilot_page import fit_pilot
+from spotatlas.runtime.allocation import allocation
+from spotatlas.runtime.jobs import job
 
-from spotatlas.cluster.allocation import allocation
-from spotatlas.files import write_json, write_text
-from spotatlas.jobs import job
-from spotatlas.pilot.page import render
-from spotatlas.pilot.trials import run_pilot
-from spotatlas.run import Run
-from spotatlas.training import train
-
-with job(snakemake.log[0]):
-    run, checkpoints = Run.load(snakemake.config, snakemake.input), Path("results/pilot/checkpoints")
-    with allocation(run.settings.mapping.device, snakemake.threads, snakemake.resources) as hardware:
-        pilot = run_pilot(run, lambda problem, engine: train(problem, engine, hardware, checkpoints))
-    write_json(snakemake.output.figures, pilot)
-    write_text(snakemake.output.page, render(pilot))
+with job(snakemake.log[0]), allocation(snakemake.threads, snakemake.resources, snakemake.params.locks) as hardware:
+    fit_pilot(
+        **snakemake.input,
+        **snakemake.output,
+        **snakemake.params.settings,
+        checkpoints=snakemake.params.checkpoints,
+        hardware=hardware,
+    )

@@ -1,10 +1,5 @@
-from spotatlas.estimates import gather
-from spotatlas.fits import by_chunk
-from spotatlas.jobs import job
-from spotatlas.merge import write_atlas
-from spotatlas.run import Run
+from spotatlas.merge.assemble import merge
+from spotatlas.runtime.jobs import job
 
 with job(snakemake.log[0]):
-    run = Run.load(snakemake.config, snakemake.input)
-    estimates = gather(run, by_chunk(snakemake.input.fits), by_chunk(snakemake.input.globals))
-    write_atlas(run, estimates, snakemake.output[0])
+    merge(**snakemake.input, **snakemake.output, **snakemake.params.settings, **snakemake.params.record)

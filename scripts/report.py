@@ -1,8 +1,5 @@
-from pathlib import Path
-
-from spotatlas.config import parse_settings
-from spotatlas.jobs import job
-from spotatlas.report.page import write_report
+from spotatlas.report.page import report
+from spotatlas.runtime.jobs import job
 
 with job(snakemake.log[0]):
-    write_report(parse_settings(snakemake.config), Path(snakemake.input.atlas).parent)
+    report(**snakemake.input, **snakemake.output, **snakemake.params.settings)

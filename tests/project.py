@@ -11,31 +11,33 @@ import time
 from pathlib import Path
 
 import anndata as ad
-import numpy as np
 import pandas as pd
 import yaml
 
-from spotatlas.fits import Fit
-from spotatlas.inputs.signatures import write_signatures
-from spotatlas.scaffold import init_project
-from spotatlas.simulate import make_reference, make_section, make_tissue
+from benchmarks.measures import correlation, proportions
+from benchmarks.runs import write_section
+from spotatlas.cli.scaffold import init_project
+from spotatlas.cli.simulate import make_reference, make_section, make_tissue
+from spotatlas.engine.fit import Fit
+from spotatlas.inputs.tables.signature_table import write_signatures
+from tests import warm_snakemake
 
 ROOT = Path(__file__).parents[1]
-DATA = ROOT.parent / "shared/data"
 SNAKEMAKE = str(Path(sys.executable).with_name("snakemake"))
-
-
-def correlation(a, b):
-    return np.corrcoef(np.ravel(a), np.ravel(b))[0, 1]
-
-
-def proportions(abundance):
-    return np.asarray(abundance) / np.asarray(abundance).sum(axis=1, keepdims=True)
 
 
 def merged(base, changes):
     nested = {key: merged(base.get(key, {}), value) for key, value in changes.items() if isinstance(value, dict)}
     return base | changes | nested
+
+
+def rules_in(console):
+    return set(re.findall(r"^(?:local)?(?:rule|checkpoint) (\w+):", console, re.MULTILINE))
+
+
+def trained(console):
+    """The rules that train, of those that a run started."""
+    return {rule for rule in rules_in(console) if rule.startswith("fit_")}
 
 
 def check_demo_results(folder):
@@ -70,7 +72,7 @@ class Project:
         if isinstance(section, int):
             section = make_section(self.tissue, section, seed=len(self.rows))
         path = f"section{len(self.rows)}.h5ad"
-        section.write_h5ad(self.folder / path)
+        write_section(section, self.folder / path)
         self.truth[name] = section.obsm["truth"]
         self.rows.append({"section": name, "path": path, **columns})
         return self.write_sheet()
@@ -100,15 +102,19 @@ class Project:
         assert (code != 0) == fails, self.console()
         return self.console()
 
-    def run(self, *arguments, fails=False, environment=None):
-        return self.finish(self.start(*arguments, environment=environment), fails=fails)
+    def run(self, *arguments, fails=False):
+        if "--profile" in arguments:
+            return self.finish(self.start(*arguments), fails=fails)
+        code = warm_snakemake.run([*arguments, "--cores", "1"], self.folder, self.folder / "console.txt", timeout=900)
+        assert (code != 0) == fails, self.console()
+        return self.console()
 
     def console(self):
         return (self.folder / "console.txt").read_text()
 
     def due(self, *targets):
         """The rules that a run would start."""
-        return set(re.findall(r"^(?:local)?(?:rule|checkpoint) (\w+):", self.run(*targets, "--dry-run"), re.MULTILINE))
+        return rules_in(self.run(*targets, "--dry-run"))
 
     def atlas(self):
         return ad.read_h5ad(self.results / "atlas.h5ad")

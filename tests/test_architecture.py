@@ -1,47 +1,42 @@
-"""Dependencies point one way, and only the engine pays for torch."""
+"""The package shows its stages. import-linter holds their order, from pyproject.toml."""
 
 import ast
+import re
 import subprocess
 import sys
+from collections import Counter
 
 from tests.project import ROOT
 
 PACKAGE = ROOT / "src/spotatlas"
-# A part may import only from the rows above its own.
-LAYERS = [
-    {"errors", "files", "units"},
-    {"config", "fits", "geometry", "gpus", "jobs", "messages", "outcome", "simulate"},
-    {"inputs"},
-    {"atlas", "engine", "reruns", "scaffold"},
-    {"atlas_file", "signatures"},
-    {"analysis", "expectation", "plan"},
-    {"api", "cluster", "run"},
-    {"doctor", "estimates", "pilot", "qc", "training"},
-    {"cli", "merge", "report"},
-]
+SOURCES = [path for path in PACKAGE.rglob("*.py") if "workflow" not in path.relative_to(PACKAGE).parts]
 HEAVY = {"torch", "pyro", "cell2location", "scvi", "lightning", "triton"}
 
 
-def imports():
-    for path in PACKAGE.rglob("*.py"):
-        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        if part in ("workflow", "__init__"):
-            continue
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                for module in [node.module] if isinstance(node, ast.ImportFrom) else [name.name for name in node.names]:
-                    yield part, module.split(".")
+def repeated(names):
+    return {name for name, times in Counter(names).items() if times > 1}
 
 
-def test_parts_import_only_from_lower_layers():
-    layer = {part: number for number, parts in enumerate(LAYERS) for part in parts}
-    ours = {(part, module[1]) for part, module in imports() if module[0] == "spotatlas" and module[1] != part}
-    assert {(part, other) for part, other in ours if layer[other] >= layer[part]} == set()
+def test_the_top_level_holds_only_folders_and_the_public_api():
+    assert {path.name for path in PACKAGE.iterdir() if path.is_file()} == {"__init__.py", "py.typed"}
 
 
-def test_only_the_engine_imports_torch_and_nothing_imports_snakemake():
-    assert {part for part, module in imports() if module[0] in HEAVY} == {"engine"}
-    assert not [part for part, module in imports() if module[0] == "snakemake"]
+def test_a_file_name_or_a_class_name_means_one_thing():
+    classes = [node for path in SOURCES for node in ast.parse(path.read_text()).body if isinstance(node, ast.ClassDef)]
+    assert repeated(path.name for path in SOURCES) == {"__init__.py"}
+    assert repeated(node.name for node in classes if not node.name.startswith("_")) == set()
+
+
+def test_no_stage_sees_the_config_or_builds_a_results_path():
+    scripts = [path.read_text() for path in ROOT.glob("scripts/*.py")]
+    assert not [text for text in scripts if re.search(r"snakemake\.config|results/", text)]
+    stages = [path for path in SOURCES if path.relative_to(PACKAGE).parts[0] not in ("config", "runtime", "cli", "api")]
+    forbidden = r"""\b(Settings|parse_settings|read_sheet)\b|["']results/[\w/.]*["']"""
+    assert [path.name for path in stages if re.search(forbidden, path.read_text())] == []
+
+
+def test_benchmarks_import_no_tests():
+    assert not [path for path in ROOT.glob("benchmarks/*.py") if re.search(r"(from|import) tests\b", path.read_text())]
 
 
 def loaded_by(*modules):
@@ -50,7 +45,8 @@ def loaded_by(*modules):
 
 
 def test_parsing_the_workflow_loads_nothing_slow():
-    loaded = loaded_by("spotatlas.reruns", "spotatlas.cluster.resources", "spotatlas.scaffold", "spotatlas.jobs")
+    workflow = "".join(path.read_text() for path in [ROOT / "Snakefile", *ROOT.glob("rules/*.smk")])
+    loaded = loaded_by("spotatlas.cli.scaffold", *re.findall(r"^from (spotatlas\S*)", workflow, re.MULTILINE))
     assert not loaded & (HEAVY | {"anndata", "scanpy", "numba"})
 
 

@@ -4,7 +4,12 @@ from importlib import import_module
 from typing import Any
 
 # Loaded on first use: every job imports this package, and the kernels must import without pandas.
-_HOMES = {"SNAKEFILE": "spotatlas.scaffold", "read_section": "spotatlas.api", "expression_by_type": "spotatlas.api"}
+_HOMES = {
+    "UserError": "spotatlas.core.errors",
+    "SNAKEFILE": "spotatlas.cli.scaffold",
+    "read_section": "spotatlas.api.results",
+    "expression_by_type": "spotatlas.api.results",
+}
 __all__ = list(_HOMES)
 
 

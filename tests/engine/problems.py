@@ -8,16 +8,15 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from benchmarks.measures import DATA
+from spotatlas.cli.simulate import make_section, make_tissue
 from spotatlas.engine.interface import Problem, detection_mean
-from spotatlas.simulate import make_section, make_tissue
-from tests.project import DATA
 
 needs_real_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real data sets are not beside the repository")
 
 
 @dataclass
 class InMemory:
-    name: str
     counts: sparse.csr_matrix
 
     def __len__(self):
@@ -31,7 +30,7 @@ def pose(matrices, signatures, *, cells_per_spot=8, **others):
     signatures = np.asarray(signatures, np.float32)
     mean_counts = sparse.vstack(list(matrices.values())).sum(1).mean()
     return Problem(
-        [InMemory(name, sparse.csr_matrix(counts, dtype=np.int32)) for name, counts in matrices.items()],
+        [InMemory(sparse.csr_matrix(counts, dtype=np.int32)) for counts in matrices.values()],
         signatures,
         cells_per_spot,
         detection_mean(signatures, mean_counts=mean_counts, cells_per_spot=cells_per_spot),

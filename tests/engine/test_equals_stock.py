@@ -5,9 +5,9 @@ import pyro
 import pytest
 import torch
 
+from spotatlas.cli.simulate import make_reference, make_tissue
 from spotatlas.config import Genes, Reference
-from spotatlas.inputs.reference import load_reference_cells, summarise_reference
-from spotatlas.simulate import make_reference, make_tissue
+from spotatlas.inputs.reference.summary import load_reference_cells, summarise_reference
 from tests.engine.problems import simulated
 from tests.kernels.cases import KERNELS, relative_error
 
@@ -58,14 +58,14 @@ def assert_same_loss(stock, stock_args, model, guide, args):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_mapping(kernel):
+    from spotatlas.engine.ranks import Ranks
     from spotatlas.engine.shard import Shard
     from spotatlas.engine.stock import build_model
-    from spotatlas.engine.team import Team
 
     problem, _ = simulated(detection_alpha=np.array([20, 200, 50], np.float32))
     stock = build_model(problem).module
     kernel_class, device = KERNELS[kernel]()
-    shard = Shard(problem, torch.device(device), Team())
+    shard = Shard(problem, torch.device(device), Ranks())
     shard.model.likelihood.kernel = kernel_class(shard.model.likelihood.counts)
     counts = torch.tensor(np.vstack([section.counts.toarray() for section in problem.sections])).float()
 
@@ -79,7 +79,6 @@ def test_regression(tmp_path, covariates):
     from spotatlas.engine.guide import Guide
     from spotatlas.engine.regression import GroupedRegression
     from spotatlas.engine.stock import build_regression
-    from spotatlas.signatures import cluster_means
 
     reference = make_reference(make_tissue(120, 4), 30, n_batches=3)
     rng = np.random.default_rng(0)
@@ -90,7 +89,7 @@ def test_regression(tmp_path, covariates):
     batch = next(iter(stock._make_data_loader(stock.adata, batch_size=120)))
     stock_args, _ = stock.module._get_fn_args_from_batch(batch)
     model = GroupedRegression(summary)
-    guide = Guide(model, model.args, {"per_cluster_mu_fg": torch.tensor(cluster_means(summary)).float() + 1e-4})
+    guide = Guide(model, model.args, {"per_cluster_mu_fg": torch.tensor(summary.cluster_means()).float() + 1e-4})
 
     assert_same_loss(stock.module, stock_args, model, guide, model.args)
 
@@ -98,10 +97,10 @@ def test_regression(tmp_path, covariates):
 def test_closed_form_terms_are_the_expectations_of_the_sampled_ones():
     """Each site's own term is integrated by quadrature over Pyro's densities, and differentiated by autograd."""
     from spotatlas.engine.elbo import Sites
+    from spotatlas.engine.ranks import Ranks
     from spotatlas.engine.shard import Shard
-    from spotatlas.engine.team import Team
 
-    shard = Shard(simulated()[0], torch.device("cpu"), Team())
+    shard = Shard(simulated()[0], torch.device("cpu"), Ranks())
     shift(shard.guide)
     noise = next(shard.noise(0, 0))
     loss = shard.loss(noise, with_value=True)

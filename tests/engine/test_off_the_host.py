@@ -19,8 +19,8 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("shares_globals", [False, True])
 def test_a_step_stays_on_the_device(monkeypatch, tmp_path, shares_globals):
     from spotatlas.engine.kernels.tiled import _TILE_ENTRIES
+    from spotatlas.engine.ranks import Ranks
     from spotatlas.engine.shard import Shard
-    from spotatlas.engine.team import Team
 
     monkeypatch.setitem(_TILE_ENTRIES, "meta", 2**20)
     # Pyro's own reads the values to check them, once, before any step.
@@ -29,8 +29,8 @@ def test_a_step_stays_on_the_device(monkeypatch, tmp_path, shares_globals):
     problem.sections[0].counts.data[0] = 50_000  # past what two bytes hold
     if shares_globals:
         first = load_engine("fused")(problem, Hardware("cpu"), tmp_path / "fit.pt")
-        problem = replace(problem, frozen=first.shared_sites(problem.section_names))
-    shard = Shard(problem, torch.device("meta"), Team())
+        problem = replace(problem, frozen=first.shared_sites())
+    shard = Shard(problem, torch.device("meta"), Ranks())
 
     loss = shard.loss([torch.empty_like(block.parameters[0]) for block in shard.blocks], with_value=True)
     shard.step(0, dict.fromkeys(shard.optimisers, 0.1))

@@ -8,20 +8,20 @@ import pandas as pd
 import pytest
 import torch
 
+from benchmarks.measures import correlation, proportions
 from spotatlas.config import Reference
 from spotatlas.engine.interface import Hardware, load_engine
 from tests.engine.problems import DATA, needs_real_data, real
-from tests.project import correlation, proportions
 
 pytestmark = [pytest.mark.slow, needs_real_data]
 CPU = Hardware("cpu")
 
 
 def mean_loss(problem, fit, n_draws=200):
+    from spotatlas.engine.ranks import Ranks
     from spotatlas.engine.shard import Shard
-    from spotatlas.engine.team import Team
 
-    shard = Shard(problem, torch.device("cpu"), Team())
+    shard = Shard(problem, torch.device("cpu"), Ranks())
     shard.guide.assign(fit.sites)
     noises = shard.noise(0, 0)
     return np.mean([float(shard.loss(next(noises), with_value=True)) for _ in range(n_draws)])
@@ -49,7 +49,7 @@ def test_the_default_schedule_gives_stocks_answer(tmp_path, name, least_r, stock
 @pytest.mark.parametrize(("name", "batch"), [("seqfish_cortex", None), ("lymph_node", "batch")])
 def test_the_regression_gives_stocks_signatures(tmp_path, name, batch):
     """On 500 genes, as stock takes minutes on all of them. benchmarks/signatures.py uses all."""
-    from tests.engine.regressions import agreement
+    from benchmarks.signatures import agreement
 
     ad.read_h5ad(DATA / name / "reference.h5ad")[:, :500].write_h5ad(tmp_path / "reference.h5ad")
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.measures import correlation, proportions
+from spotatlas.core.errors import UserError
+from spotatlas.engine.fit import SPOT_SITES
 from spotatlas.engine.interface import Hardware, load_engine
-from spotatlas.errors import UserError
-from spotatlas.fits import SPOT_SITES
 from tests.engine.problems import InMemory, simulated
-from tests.project import correlation, proportions
 
 pytestmark = pytest.mark.slow
 CPU = Hardware("cpu")
@@ -107,7 +107,7 @@ def test_a_fit_that_keeps_diverging_ends_with_a_message(fit):
 
 def test_frozen_sites_stay_as_given(fit):
     problem, _ = simulated(max_steps=20)
-    shared = fit(problem, name="first").shared_sites(["S2", "S0"])
+    shared = fit(problem, name="first").shared_sites(np.array([2, 0]))
     others = replace(problem, sections=problem.sections[::-2], detection_alpha=problem.detection_alpha[:2])
 
     second = fit(replace(others, frozen=shared))
@@ -142,7 +142,7 @@ def test_the_fingerprint_follows_everything_that_changes_the_answer():
     counts.data[5] += 1
     changes = [
         {},
-        {"sections": [InMemory("S0", counts), *problem.sections[1:]]},
+        {"sections": [InMemory(counts), *problem.sections[1:]]},
         {"signatures": problem.signatures[:, ::-1]},
         {"cells_per_spot": 9},
         {"detection_mean": 1.0},
@@ -152,19 +152,19 @@ def test_the_fingerprint_follows_everything_that_changes_the_answer():
         {"nuclei": np.ones(70, np.float32), "nuclei_error": 0.2},
         {"nuclei": np.ones(70, np.float32), "nuclei_error": 0.3},
     ]
-    prints = {replace(problem, **change).fingerprint("fused") for change in changes}
+    prints = {replace(problem, **change).fingerprint() for change in changes}
 
-    assert len(prints | {problem.fingerprint("cell2location")}) == len(changes) + 1
-    assert simulated()[0].fingerprint("fused") in prints
+    assert len(prints) == len(changes)
+    assert simulated()[0].fingerprint() in prints
 
 
 def test_a_large_group_loading_cannot_also_be_wide():
+    from spotatlas.core.lognormal import LogNormal
     from spotatlas.engine.guide import posteriors
+    from spotatlas.engine.ranks import Ranks
     from spotatlas.engine.shard import Shard
-    from spotatlas.engine.team import Team
-    from spotatlas.fits import LogNormal
 
-    shard, loc = Shard(simulated()[0], torch.device("cpu"), Team()), np.full((70, 50), -2, np.float32)
+    shard, loc = Shard(simulated()[0], torch.device("cpu"), Ranks()), np.full((70, 50), -2, np.float32)
     loc[0] = 3
     shard.guide.assign({"z_sr_groups_factors": LogNormal(loc, np.full_like(loc, 2))})
 

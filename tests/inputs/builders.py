@@ -14,9 +14,9 @@ import pytest
 from scipy import sparse
 
 from spotatlas.config import Spots
-from spotatlas.errors import UserError
-from spotatlas.inputs.ingest import ingest_sheet
-from spotatlas.inputs.store import SectionStore
+from spotatlas.core.errors import UserError
+from spotatlas.inputs.sections.ingest import ingest_sheet
+from spotatlas.inputs.sections.store import SectionStore
 
 STORAGES = {"csr": sparse.csr_matrix, "csc": sparse.csc_matrix, "dense": np.asarray}
 SCALE_FACTORS = {"spot_diameter_fullres": 89.5, "tissue_lowres_scalef": 0.05, "tissue_hires_scalef": 0.2}
@@ -173,19 +173,19 @@ def ingest(tmp_path, paths, **spots):
     """Ingest one path as the section `S`, or a dict of them."""
     paths = paths if isinstance(paths, dict) else {"S": paths}
     sources = [{"section": name, "path": str(path), "assay": "default"} for name, path in paths.items()]
-    ingest_sheet(sources, spots=Spots(**spots), folder=tmp_path / "store")
-    return SectionStore(tmp_path / "store")
+    ingest_sheet(sources, spots=Spots(**spots), index=tmp_path / "store/index.json")
+    return SectionStore(tmp_path / "store/index.json")
 
 
 def stored_counts(store, name="S"):
     """Barcodes x symbols."""
-    genes = store.genes(name)
-    counts = sparse.vstack(list(store.blocks(name, np.arange(len(genes))))).toarray()
-    return pd.DataFrame(counts, index=store.spots(name)["barcode"], columns=genes["symbol"])
+    genes = store[name].genes()
+    counts = sparse.vstack(list(store[name].counts(np.arange(len(genes))).blocks())).toarray()
+    return pd.DataFrame(counts, index=store[name].spots()["barcode"], columns=genes["symbol"])
 
 
 def assert_holds(store, slide, name="S", suffix=""):
-    spots, counts = store.spots(name), stored_counts(store, name)
+    spots, counts = store[name].spots(), stored_counts(store, name)
     assert spots["barcode"].tolist() == [barcode + suffix for barcode in slide.barcodes]
     assert sorted(counts.columns) == sorted(slide.symbols)
     np.testing.assert_array_equal(counts[slide.symbols], slide.counts)

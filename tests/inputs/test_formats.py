@@ -2,9 +2,9 @@
 
 import pytest
 
-from spotatlas.inputs.h5ad import open_h5ad
+from benchmarks.measures import DATA
+from spotatlas.inputs.matrices.h5ad import open_h5ad
 from tests.inputs.builders import ingest, refusal, stored_counts
-from tests.project import DATA
 
 FORMATS = DATA / "formats"
 pytestmark = pytest.mark.skipif(not FORMATS.is_dir(), reason="the collection of real files is not here")
@@ -25,7 +25,7 @@ def test_real_sections_are_read(tmp_path, path, n_spots, total):
     store = ingest(tmp_path, FORMATS / path)
     counts = stored_counts(store)
     assert (len(counts), counts.to_numpy().sum(), store.warnings) == (n_spots, total, [])
-    assert store.image("S").pixels.shape[2] == 3
+    assert store["S"].image().pixels.shape[2] == 3
 
 
 @pytest.mark.parametrize(

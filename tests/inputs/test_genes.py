@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from spotatlas.inputs.gene_names import dates_among, gene_table, row_names
-from spotatlas.inputs.genes import match_genes
+from spotatlas.inputs.genes.matching import match_genes
+from spotatlas.inputs.genes.names import dates_among, gene_table, row_names
 from tests.inputs.builders import ensembl_ids, refusal, symbols
 
 SYMBOLS, IDS = symbols(600), ensembl_ids(600)

@@ -6,9 +6,9 @@ import pytest
 from scipy import sparse
 
 from spotatlas.config import Spots
-from spotatlas.inputs.ingest import ingest_combined
-from spotatlas.inputs.limits import MAX_SECTIONS
-from spotatlas.inputs.store import SectionStore
+from spotatlas.config.limits import MAX_SECTIONS
+from spotatlas.inputs.sections.ingest import ingest_combined
+from spotatlas.inputs.sections.store import SectionStore
 from tests.inputs.builders import (
     SCALE_FACTORS,
     STORAGES,
@@ -33,8 +33,8 @@ def ingest_one(tmp_path, adata, **spots):
 
 def ingest_all(tmp_path, adata, section_key="section"):
     path = save(adata, tmp_path / "all.h5ad")
-    ingest_combined(path, section_key=section_key, spots=Spots(), folder=tmp_path / "store")
-    return SectionStore(tmp_path / "store")
+    ingest_combined(path, section_key=section_key, spots=Spots(), index=tmp_path / "store/index.json")
+    return SectionStore(tmp_path / "store/index.json")
 
 
 @pytest.mark.parametrize("storage", STORAGES)
@@ -137,7 +137,7 @@ def test_symbols_are_found_beside_an_index_of_versioned_ids(tmp_path):
     adata = as_anndata(SLIDE)
     adata.var = pd.DataFrame({"feature_name": SLIDE.symbols, "feature_types": "Gene Expression"}, SLIDE.ids + ".12")
     adata.var.iloc[0, 1] = "Antibody Capture"
-    genes = ingest_one(tmp_path, adata).genes("S")
+    genes = ingest_one(tmp_path, adata)["S"].genes()
     assert genes.to_dict("list") == {"symbol": SLIDE.symbols[1:].tolist(), "id": SLIDE.ids[1:].tolist()}
 
 
@@ -148,7 +148,7 @@ def test_own_columns_follow_their_spots(tmp_path):
     adata.obs["chunk"], adata.obs["section"], adata.obs["x"] = 3, "S", np.arange(12.0)
     expected = adata.obs.drop(columns="section").rename(columns={"chunk": "original_chunk"}).reset_index(drop=True)
     expected["self"] = expected["self"].cat.remove_unused_categories()
-    pd.testing.assert_frame_equal(ingest_one(tmp_path, adata[::-1].copy()).obs("S"), expected)
+    pd.testing.assert_frame_equal(ingest_one(tmp_path, adata[::-1].copy())["S"].obs(), expected)
 
 
 def test_a_truncated_file_is_named(tmp_path):
@@ -184,10 +184,10 @@ def test_a_combined_file_gives_each_section_its_own_spots_assay_and_image(tmp_pa
     assert {name: store.assay(name) for name in store.names} == {"S1": "FFPE", "S10": "FFPE", "007": "HD"}
     for name, slide in SLIDES.items():
         assert_holds(store, slide, name, suffix=f"_{name}")
-    assert list(store.obs("S1")) == ["library_id"]
-    assert store.image("S1") is None
-    assert [store.image(name).pixels[0, 0, 0] for name in ("S10", "007")] == [255, 51]
-    assert (store.image("007").pixels.shape, store.image("007").scale) == ((300, 600, 3), 0.05)
+    assert list(store["S1"].obs()) == ["library_id"]
+    assert store["S1"].image() is None
+    assert [store[name].image().pixels[0, 0, 0] for name in ("S10", "007")] == [255, 51]
+    assert (store["007"].image().pixels.shape, store["007"].image().scale) == ((300, 600, 3), 0.05)
 
 
 def test_an_assay_that_varies_within_a_section_is_not_used(tmp_path):

@@ -6,11 +6,11 @@ import pytest
 from scipy import sparse
 
 from spotatlas.config import Spots
-from spotatlas.inputs.counts import CountScan
-from spotatlas.inputs.ingest import ingest_combined
-from spotatlas.inputs.matrix import TILE_ENTRIES, DenseMatrix, SparseMatrix
-from spotatlas.inputs.spool import Spool
-from spotatlas.inputs.store import SectionStore
+from spotatlas.inputs.matrices.count_scan import CountScan
+from spotatlas.inputs.matrices.tiles import TILE_ENTRIES, DenseMatrix, SparseMatrix
+from spotatlas.inputs.sections.ingest import ingest_combined
+from spotatlas.inputs.sections.spool import Spool
+from spotatlas.inputs.sections.store import SectionStore
 from tests.inputs.builders import (
     STORAGES,
     as_anndata,
@@ -47,8 +47,8 @@ def test_the_order_of_a_combined_file_leaves_the_counts_the_same(tmp_path, seed,
     slides = {f"S{i}": make_slide(10 * seed + i, n_spots=rng.integers(2, 30)) for i in range(3)}
     adata = combine(slides, storage)
     path = save(adata[rng.permutation(adata.n_obs)][:, rng.permutation(adata.n_vars)].copy(), tmp_path / "all.h5ad")
-    ingest_combined(path, section_key="section", spots=Spots(), folder=tmp_path / "store")
-    store = SectionStore(tmp_path / "store")
+    ingest_combined(path, section_key="section", spots=Spots(), index=tmp_path / "store/index.json")
+    store = SectionStore(tmp_path / "store/index.json")
     assert store.names == list(slides)
     for name, slide in slides.items():
         assert_holds(store, slide, name, suffix=f"_{name}")
@@ -72,13 +72,13 @@ def test_small_tiles_and_buckets_give_the_rows_asked_for(tmp_path, seed, storage
             assert tile.values.nnz <= 60
             spool.add(tile)
     for output, order in enumerate(orders):
-        np.testing.assert_array_equal(sparse.vstack(list(spool.blocks(output))).toarray(), counts[order])
+        np.testing.assert_array_equal(sparse.vstack(list(spool.drain(output))).toarray(), counts[order])
 
 
 def test_repeated_entries_are_added_and_stored_zeros_dropped(tmp_path):
     adata = as_anndata(make_slide(n_spots=2, n_genes=3))
     adata.X = sparse.csr_matrix((np.uint8([200, 0, 100, 1]), [2, 0, 2, 1], [0, 3, 4]), shape=(2, 3))
-    (block,) = ingest(tmp_path, save(adata, tmp_path / "section.h5ad")).blocks("S", np.arange(3))
+    (block,) = ingest(tmp_path, save(adata, tmp_path / "section.h5ad"))["S"].counts(np.arange(3)).blocks()
     assert (block.toarray().tolist(), block.nnz, block.dtype) == ([[0, 0, 300], [0, 1, 0]], 2, np.int32)
 
 
@@ -87,10 +87,10 @@ def test_blocks_are_bounded_and_hold_the_rows_and_genes_asked_for(tmp_path):
     slide = make_slide(n_spots=1, n_genes=2100).take(np.zeros(2100, dtype=int))
     slide = slide.but(counts=rng.integers(1, 9, (2100, 2100)), barcodes=np.array([f"{i:04}" for i in range(2100)]))
     store = ingest(tmp_path, save(as_anndata(slide, "dense", np.uint8), tmp_path / "section.h5ad"))
-    assert [block.nnz <= TILE_ENTRIES for block in store.blocks("S", np.arange(2100))] == [True, True]
+    assert [block.nnz <= TILE_ENTRIES for block in store["S"].counts(np.arange(2100)).blocks()] == [True, True]
     columns = rng.permutation(2100)[:50]
     for rows in (np.flatnonzero(rng.random(2100) < 0.3), np.array([2099])):
-        found = sparse.vstack(list(store.blocks("S", columns, rows))).toarray()
+        found = sparse.vstack(list(store["S"].counts(columns, rows).blocks())).toarray()
         np.testing.assert_array_equal(found, slide.counts[rows][:, columns])
 
 
@@ -145,9 +145,11 @@ def test_a_copied_section_gets_a_warning(tmp_path):
     assert "Sections 'a' and 'b' have the same positions" in store.warnings[0]
 
 
-def test_a_second_ingest_leaves_no_files_of_the_first(tmp_path):
+def test_the_files_of_an_earlier_ingest_stay_until_they_are_cleared(tmp_path):
     ingest(tmp_path, {"old": write_run(tmp_path / "run", SLIDE)})
-    ingest(tmp_path, {"new": tmp_path / "run"})
+    store = ingest(tmp_path, {"new": tmp_path / "run"})
+    assert len(list((tmp_path / "store").glob("*.h5"))) == 2
+    store.remove_unlisted_files()
     assert [file.name[:11] for file in (tmp_path / "store").glob("*.h5")] == ["section-new"]
 
 

@@ -8,12 +8,12 @@ import pytest
 from scipy import sparse
 
 from spotatlas.config import Genes, Reference
-from spotatlas.inputs.gene_names import gene_table
-from spotatlas.inputs.genes import match_genes
-from spotatlas.inputs.limits import MAX_CELL_TYPES
-from spotatlas.inputs.matrix import TILE_ENTRIES
-from spotatlas.inputs.reference import ReferenceSummary, load_reference_cells, summarise_reference
-from spotatlas.inputs.signatures import read_signatures, signature_genes, write_signatures
+from spotatlas.config.limits import MAX_CELL_TYPES
+from spotatlas.inputs.genes.matching import match_genes
+from spotatlas.inputs.genes.names import gene_table
+from spotatlas.inputs.matrices.tiles import TILE_ENTRIES
+from spotatlas.inputs.reference.summary import ReferenceSummary, load_reference_cells, summarise_reference
+from spotatlas.inputs.tables.signature_table import read_signatures, signature_genes, write_signatures
 from tests.inputs.builders import (
     STORAGES,
     ensembl_ids,

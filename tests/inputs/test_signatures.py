@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from spotatlas.inputs.limits import MAX_CELL_TYPES, MAX_GENES
-from spotatlas.inputs.signatures import read_signatures, signature_genes, write_signatures
+from spotatlas.config.limits import MAX_CELL_TYPES, MAX_GENES
+from spotatlas.inputs.tables.signature_table import read_signatures, signature_genes, write_signatures
 from tests.inputs.builders import refusal, symbols
 
 CLEAN = "gene,B,L2/3 IT\nCD3D,0.5,1234.25\nNA,12,0\nAPOE,0.001,3\n"

@@ -4,8 +4,8 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from spotatlas.inputs.layout import source_files
-from spotatlas.inputs.limits import MAX_GENES
+from spotatlas.config.limits import MAX_GENES
+from spotatlas.inputs.sections.run_files import source_files
 from tests.inputs.builders import assert_holds, ingest, make_slide, refusal, truncate, write_run
 
 SLIDE = make_slide()
@@ -29,14 +29,14 @@ SLIDE = make_slide()
 def test_every_layout_gives_the_same_section(tmp_path, layout):
     store = ingest(tmp_path, write_run(tmp_path / "run [1] (a)", SLIDE, **layout))
     assert_holds(store, SLIDE)
-    assert store.genes("S")["id"].tolist() == SLIDE.ids.tolist()
-    assert store.obs("S").to_dict("list") == {
+    assert store["S"].genes()["id"].tolist() == SLIDE.ids.tolist()
+    assert store["S"].obs().to_dict("list") == {
         "array_row": (SLIDE.xy[:, 1] // 100).tolist(),
         "array_col": (SLIDE.xy[:, 0] // 100).tolist(),
     }
-    image = store.image("S")
+    image = store["S"].image()
     assert (image.pixels.shape, image.pixels[0, 0].tolist(), image.scale) == ((40, 60, 3), [200, 30, 90], 0.05)
-    assert (store.spot_diameter("S"), store.warnings) == (89.5, [])
+    assert (store["S"].spot_diameter(), store.warnings) == (89.5, [])
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_an_hd_run_gives_the_chosen_bin(tmp_path):
     shutil.move(bin16 / "spatial/tissue_lowres_image.png", outs / "spatial")
     store = ingest(tmp_path, outs.parent, hd_bin_um=16)
     assert_holds(store, coarse)
-    assert store.image("S").scale == 0.05
+    assert store["S"].image().scale == 0.05
     assert_holds(ingest(tmp_path, bin16), coarse)
     assert "bins of 8, 16 micrometres. Set spots.hd_bin_um" in refusal(ingest, tmp_path, outs)
     assert "but not of 2" in refusal(ingest, tmp_path, outs, hd_bin_um=2)
@@ -117,18 +117,18 @@ def test_an_hd_run_gives_the_chosen_bin(tmp_path):
 
 def test_a_section_needs_no_image(tmp_path):
     store = ingest(tmp_path, write_run(tmp_path / "run", SLIDE, image=None))
-    assert (store.image("S"), store.spot_diameter("S"), store.warnings) == (None, None, [])
+    assert (store["S"].image(), store["S"].spot_diameter(), store.warnings) == (None, None, [])
 
 
 def test_an_image_without_a_scale_is_reported(tmp_path):
     (write_run(tmp_path / "run", SLIDE) / "spatial/scalefactors_json.json").unlink()
     store = ingest(tmp_path, tmp_path / "run")
-    assert store.image("S") is None
+    assert store["S"].image() is None
     assert "tissue_lowres_image.png is not shown" in store.warnings[0]
 
 
 def test_a_hires_image_is_reduced_with_its_scale(tmp_path):
-    image = ingest(tmp_path, write_run(tmp_path / "run", SLIDE, image="hires")).image("S")
+    image = ingest(tmp_path, write_run(tmp_path / "run", SLIDE, image="hires"))["S"].image()
     assert (image.pixels.shape, image.scale) == ((300, 600, 3), 0.05)
 
 

@@ -5,18 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from spotatlas.cluster.resources import Requests
-from spotatlas.errors import UserError
-from spotatlas.inputs.ingest import ingest_combined
-from spotatlas.inputs.signatures import signature_genes
-from spotatlas.inputs.store import SectionStore
-from spotatlas.plan.budget import Budget
-from spotatlas.plan.build import make_plan
+from benchmarks import runs
+from spotatlas.cli.simulate import make_section, make_tissue
+from spotatlas.core.errors import UserError
 from spotatlas.plan.describe import describe
 from spotatlas.plan.selection import Selection
-from spotatlas.signatures import Outline
-from spotatlas.simulate import make_section, make_tissue
-from tests.test_config import settings
+from spotatlas.runtime.resources import Requests
+from tests.config.test_settings import settings
 
 TISSUE = make_tissue(80, 3)
 
@@ -29,10 +24,12 @@ def plan(tmp_path_factory):
     both.obs["region"] = np.where(np.arange(100) < 12, "tumour", "stroma")
     both.obs["nuclei"] = np.where(np.arange(100) < 3, np.arange(100), np.nan)
     both.write_h5ad(folder / "all.h5ad")
-    ingest_combined(folder / "all.h5ad", section_key="section", spots=settings().spots, folder=folder / "store")
-    reference = Outline("signatures.csv", list(TISSUE.signatures), signature_genes(TISSUE.signatures))
-    store = SectionStore(folder / "store")
-    return lambda **changes: make_plan(settings(**changes), store, reference, Budget("cpu", 100, "detected"))
+
+    def make(**changes):
+        planned = runs.plan(folder, folder / "all.h5ad", TISSUE.signatures, **changes)
+        return planned.plan, planned.selection
+
+    return make
 
 
 def test_the_plan_in_words_and_the_selection_on_disk(plan, tmp_path):
@@ -40,7 +37,8 @@ def test_the_plan_in_words_and_the_selection_on_disk(plan, tmp_path):
     selection.save(tmp_path / "selection.npz")
 
     words = describe(made)
-    assert "100 spots in 2 sections, and 3 cell types from signatures.csv" in words
+    assert "100 spots in 2 sections, and 3 cell types from" in words
+    assert words.splitlines()[0].endswith("signatures.csv.")
     assert "Chunk 1 first fits the parameters that all chunks share" in words
     assert "Chunk 3: 33 spots, about" in words
     assert selection.spots["chunk"][:12].value_counts().tolist() == [4, 4, 4]

@@ -2,14 +2,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from spotatlas.cluster.resources import Requests
-from spotatlas.cluster.slurm import choose_gpu_partition
-from spotatlas.errors import UserError
-from spotatlas.plan.budget import Budget, fewest_chunks, find_budget
+from spotatlas.core.errors import UserError
+from spotatlas.core.units import GIB
+from spotatlas.plan.budget import Budget, fewest_chunks
 from spotatlas.plan.chunks import assign_chunks, assign_seams
 from spotatlas.plan.costs import Shape, device_bytes, minutes
-from spotatlas.units import GIB
-from tests.test_config import settings
+from spotatlas.runtime.memory import find_budget
+from spotatlas.runtime.resources import Requests
+from spotatlas.runtime.slurm import choose_gpu_partition
+from tests.config.test_settings import settings
 
 ATLAS = Shape(spots=500_000, genes=12_000, types=30, sections=200, distinct_counts=10**7)
 
@@ -42,7 +43,7 @@ def test_the_plan_takes_the_fewest_chunks_that_fit(gib):
     def needed(n_chunks):
         return device_bytes("fused", "cuda", Shape(**vars(ATLAS) | {"spots": 500_000 // n_chunks})) / GIB
 
-    n_chunks = fewest_chunks(ATLAS, assay="a", budget=Budget("cuda", gib, "stated"), settings=settings())
+    n_chunks = fewest_chunks(ATLAS, assay="a", budget=Budget("cuda", gib, "stated"), engine="fused", max_spots=None)
 
     assert needed(n_chunks) <= gib
     assert n_chunks == 1 or needed(n_chunks - 1) > gib
@@ -50,31 +51,33 @@ def test_the_plan_takes_the_fewest_chunks_that_fit(gib):
 
 def test_several_gpus_count_their_memory_together():
     budget, four = Budget("cuda", 16, "stated"), Shape(**vars(ATLAS) | {"ranks": 4})
-    assert [fewest_chunks(shape, assay="a", budget=budget, settings=settings()) for shape in (ATLAS, four)] == [2, 1]
+    assert [
+        fewest_chunks(shape, assay="a", budget=budget, engine="fused", max_spots=None) for shape in (ATLAS, four)
+    ] == [2, 1]
 
 
 @pytest.mark.parametrize(
-    ("budget", "changes", "message"),
+    ("budget", "max_spots", "message"),
     [
-        (Budget("cuda", 2, "stated"), {}, "no chunk of assay 'a' fits in 2 GiB.*Raise chunking.memory_gb"),
-        (Budget("cuda", 10, "assumed"), {}, "Set chunking.memory_gb to the GiB of one GPU"),
-        (Budget("cuda", 80, "stated"), {"chunking": {"max_spots": 10}}, "Raise it to at least 500"),
+        (Budget("cuda", 2, "stated"), None, "no chunk of assay 'a' fits in 2 GiB.*Raise chunking.memory_gb"),
+        (Budget("cuda", 10, "assumed"), None, "Set chunking.memory_gb to the GiB of one GPU"),
+        (Budget("cuda", 80, "stated"), 10, "Raise it to at least 500"),
     ],
 )
-def test_a_plan_that_cannot_work_says_what_to_change(budget, changes, message):
+def test_a_plan_that_cannot_work_says_what_to_change(budget, max_spots, message):
     with pytest.raises(UserError, match=message):
-        fewest_chunks(ATLAS, assay="a", budget=budget, settings=settings(**changes))
+        fewest_chunks(ATLAS, assay="a", budget=budget, engine="fused", max_spots=max_spots)
 
 
 def test_memory_is_stated_or_assumed_under_slurm_and_else_detected_once(tmp_path):
-    kept, on_cpu = tmp_path / "memory.json", settings(mapping={"device": "cpu"})
-    assert find_budget(settings(), under_slurm=True, kept=kept) == Budget("cuda", 10, "assumed")
-    assert find_budget(settings(chunking={"memory_gb": 40}), under_slurm=True, kept=kept).gib == 40
+    kept = tmp_path / "memory.json"
+    assert find_budget(None, asked="cuda", under_slurm=True, kept=kept) == Budget("cuda", 10, "assumed")
+    assert find_budget(40, asked="cuda", under_slurm=True, kept=kept).gib == 40
     assert not kept.exists()
 
-    assert find_budget(on_cpu, under_slurm=False, kept=kept).gib > 0
+    assert find_budget(None, asked="cpu", under_slurm=False, kept=kept).gib > 0
     kept.write_text('{"cpu": 3.5}')
-    assert find_budget(on_cpu, under_slurm=False, kept=kept) == Budget("cpu", 3.5, "detected")
+    assert find_budget(None, asked="cpu", under_slurm=False, kept=kept) == Budget("cpu", 3.5, "detected")
 
 
 @pytest.mark.parametrize(

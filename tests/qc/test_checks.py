@@ -6,13 +6,14 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from spotatlas.atlas_file import AtlasFile
-from spotatlas.fits import Fit, LogNormal, Record
+from benchmarks import runs, scenarios
+from benchmarks.measures import correlation
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.cli.simulate import make_section, make_tissue
+from spotatlas.core.lognormal import LogNormal
+from spotatlas.engine.fit import Fit, TrainingRecord
 from spotatlas.qc.sections import check_new_sections, check_reference_fit, compare_sections
 from spotatlas.qc.training import Training, check_convergence, check_resources
-from spotatlas.simulate import make_section, make_tissue
-from tests.project import correlation
-from tests.qc import runs, scenarios
 
 GIB = 2**30
 
@@ -24,7 +25,7 @@ def true_atlas(tmp_path):
 
 
 def alter(folder, site, change, chunk="1"):
-    file = runs.fit_files(folder, "fits")[chunk]
+    file = folder / f"results/work/fits/{chunk}.npz"
     fit = Fit.load(file)
     fit.sites[site] = LogNormal(change(fit.sites[site].loc.copy()), fit.sites[site].scale)
     fit.save(file)
@@ -34,7 +35,9 @@ def alter(folder, site, change, chunk="1"):
 def training(steps, half_life, **record):
     at = np.linspace(1, steps, min(steps, 500)).astype(int)
     losses = 1e5 * (1 + 0.5 ** (at / half_life) + np.random.default_rng(0).normal(0, 0.002, len(at)))
-    return Training("chunk 1", Record("any", steps=steps, loss_steps=list(at), losses=list(losses), **record), GIB, 1)
+    return Training(
+        "chunk 1", TrainingRecord("any", steps=steps, loss_steps=list(at), losses=list(losses), **record), GIB, 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,9 +62,9 @@ def test_convergence_is_judged_by_the_stopping_rule_or_else_the_noisy_curve(fit,
 @pytest.mark.parametrize(
     ("planned", "record", "words"),
     [
-        ("cuda", Record("fused", "cpu (2 threads)"), "planned for a GPU, but ran on cpu"),
-        ("cpu", Record("fused", "cpu", peak_bytes=8 * GIB), "2.0 times the estimated memory"),
-        ("cpu", Record("fused", "cpu", seconds=3600), "60 minutes, not 10"),
+        ("cuda", TrainingRecord("fused", "cpu (2 threads)"), "planned for a GPU, but ran on cpu"),
+        ("cpu", TrainingRecord("fused", "cpu", peak_bytes=8 * GIB), "2.0 times the estimated memory"),
+        ("cpu", TrainingRecord("fused", "cpu", seconds=3600), "60 minutes, not 10"),
     ],
 )
 def test_a_fit_that_strays_from_the_plan_is_reported(true_atlas, planned, record, words):

@@ -4,9 +4,9 @@ import anndata as ad
 import numpy as np
 import pytest
 
-from spotatlas.atlas_file import AtlasFile
-from tests.project import correlation
-from tests.qc import runs, scenarios
+from benchmarks import runs, scenarios
+from benchmarks.measures import correlation
+from spotatlas.atlas.reader import AtlasFile
 
 pytestmark = pytest.mark.slow
 

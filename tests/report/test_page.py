@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from scipy import sparse, stats
 
-from spotatlas.simulate import make_section, make_tissue
-from tests.qc import runs, scenarios
+from benchmarks import runs, scenarios
+from spotatlas.cli.simulate import make_section, make_tissue
 
 MARKUP, FORMULA, CLOSER = "<img src=x onerror=alert(1)>", "=1+1", "</script><script>alert(2)</script>"
 SECTIONS, TYPES = ["plain", MARKUP, FORMULA, CLOSER], ["Type 01", "Type 02", MARKUP, FORMULA, CLOSER]

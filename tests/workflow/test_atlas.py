@@ -4,13 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from spotatlas.inputs.signatures import write_signatures
-from spotatlas.simulate import make_section
-from tests.project import Project
+from spotatlas.cli.simulate import make_section
+from spotatlas.inputs.tables.signature_table import write_signatures
+from tests.project import Project, trained
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("atlas")]
 TYPES = ["L2/3 IT", "L2_3 IT", "γδ T", "=1+1", "B"]
-TRAINING = {"fit_reference", "fit_globals", "fit_chunk"}
 
 
 @pytest.fixture(scope="module")
@@ -95,11 +94,13 @@ def test_descriptive_columns_and_site_settings_train_nothing(project, tmp_path):
 
 def test_a_changed_prior_refits_only_the_chunks_that_it_touches(project, tmp_path):
     project = project.copy(tmp_path)
-    assert project.configure(mapping={"cells_per_spot": 9}).due() & TRAINING == {"fit_chunk"}
+    assert trained(project.configure(mapping={"cells_per_spot": 9}).run("atlas")) == {"fit_chunk"}
+    assert "fit_chunk/2" not in project.console()
 
     project.configure(mapping={"cells_per_spot": 8}).rows[1]["detection_alpha"] = 200
     project.write_sheet().run("atlas")
     assert "reusing" in project.log("fit_chunk/1")
+    assert "logs/fit_chunk/2.log" in project.console()
     assert "Step 150 of 150" in project.log("fit_chunk/2")
 
 
@@ -110,8 +111,7 @@ def test_a_new_plan_repeats_no_training_and_keeps_the_detected_memory(project, t
     console = project.configure(spots={"min_counts": 2}).run("atlas")
 
     assert project.json("plan.json")["memory_gb"] == 7.5
-    assert "rule fit_reference" not in console
-    assert all("reusing" in project.log(f"fit_chunk/{chunk}") for chunk in "12")
+    assert not trained(console)
 
 
 def test_a_broken_input_leaves_the_results_alone(project, tmp_path):

@@ -4,7 +4,7 @@ import anndata as ad
 import numpy as np
 import pytest
 
-from spotatlas.simulate import make_section
+from spotatlas.cli.simulate import make_section
 from tests.project import Project
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.project import Project, correlation, proportions
+from benchmarks.measures import correlation, proportions
+from tests.project import Project
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("chunks")]
 MEANS = "means_cell_abundance_w_sf"

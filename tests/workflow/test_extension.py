@@ -6,10 +6,11 @@ import anndata as ad
 import numpy as np
 import pytest
 
-from spotatlas.atlas import Finished
-from spotatlas.errors import UserError
-from spotatlas.simulate import make_section
-from tests.project import ROOT, Project, correlation, proportions
+from benchmarks.measures import correlation, proportions
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.cli.simulate import make_section
+from spotatlas.core.errors import UserError
+from tests.project import ROOT, Project
 
 STORED = ROOT / "tests/fixtures/format_1"
 
@@ -23,17 +24,17 @@ def project(tmp_path):
 
 
 def test_the_stored_run_opens():
-    finished = Finished.load(STORED / "atlas.h5ad")
+    finished = AtlasFile(STORED / "atlas.h5ad")
 
-    assert len(finished.spots) == 100
+    assert len(finished.obs) == 100
     assert finished.signatures.shape == (150, 4)
     assert finished.model_of("default").priors["cells_per_spot"] == 8
-    assert finished.read("obsm/cells").sum(axis=1).mean() == pytest.approx(8)
+    assert finished.values("cells").sum(axis=1).mean() == pytest.approx(8)
 
 
 def test_another_file_is_not_taken_for_a_finished_atlas():
     with pytest.raises(UserError, match=r"old\.h5ad was not made by spotatlas"):
-        Finished.load(STORED / "old.h5ad")
+        AtlasFile(STORED / "old.h5ad")
 
 
 @pytest.mark.slow
@@ -46,7 +47,7 @@ def test_a_new_section_leaves_the_old_estimates_bit_for_bit(project):
         np.testing.assert_array_equal(old.obsm[key], before.obsm[key])
     assert set(new.obs["chunk"]) == {"2"}
     assert correlation(new.obsm["proportions"], proportions(project.true_abundance(new))) > 0.9
-    first, second = Finished.load(project.results / "atlas.h5ad").models
+    first, second = AtlasFile(project.results / "atlas.h5ad").models
     assert (second.genes, second.priors, second.cells_factor) == (first.genes, first.priors, first.cells_factor)
     np.testing.assert_array_equal(second.sites["m_g"], first.sites["m_g"])
 

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from spotatlas.simulate import make_section
+from benchmarks.measures import correlation, proportions
+from spotatlas.cli.simulate import make_section
 from tests.engine.problems import DATA, needs_real_data
 from tests.manual import commands, examples, shell
-from tests.project import Project, correlation, proportions
+from tests.project import Project
 
 pytestmark = pytest.mark.slow
 

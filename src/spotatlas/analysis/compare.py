@@ -8,7 +8,7 @@ from scipy import stats
 
 from spotatlas.analysis.design import compared_columns, donor_column, labels
 from spotatlas.config.analysis import Analysis
-from spotatlas.messages import counted
+from spotatlas.core.messages import counted
 
 _CONTRAST = ["column", "assay", "condition", "control", "unit", "test", "n_condition", "n_control"]
 _EFFECT = ["proportion_condition", "proportion_control", "log2_fold_change", "ci_low", "ci_high", "p_value"]

@@ -3,11 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from spotatlas.atlas import storage_keys
-from spotatlas.atlas_file import AtlasFile
-
-_OUR_COLUMNS = ["section", "barcode", "chunk", "assay", "mapped_counts", "detection", "nuclei"]
-_SUMMARY_COLUMNS = ["cell_type", "n_spots", "proportion", "cells_per_spot", "cells"]
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.config.reserved import ATLAS_COLUMNS, SUMMARY_COLUMNS, sheet_name
 
 
 def describe_sections(atlas: AtlasFile) -> pd.DataFrame:
@@ -17,14 +14,13 @@ def describe_sections(atlas: AtlasFile) -> pd.DataFrame:
         pd.Index(atlas.sections, name="section")
     )
     if config["samples"].lower().endswith(".h5ad"):
-        own = obs.columns.difference([*_OUR_COLUMNS, config["section_key"]], sort=False)
+        own = obs.columns.difference([*ATLAS_COLUMNS, config["section_key"]], sort=False)
         is_constant = obs.groupby("section", observed=True)[own].nunique(dropna=False).max() == 1
         columns = [name for name in own if is_constant[name] and list(first[name]) != list(first.index)]
         table = first[["assay", *columns]]
     else:
-        columns = list(atlas.read("uns/spotatlas/sheet_columns"))
-        table = first[["assay", *storage_keys(f"sheet_{name}" if name in _OUR_COLUMNS else name for name in columns)]]
-        table = table.set_axis(["assay", *columns], axis=1)
+        keys = atlas.sheet_keys
+        table = first[["assay", *keys.values()]].set_axis(["assay", *keys], axis=1)
     text = table.select_dtypes(exclude="number").columns
     return table.assign(**{name: table[name].astype(object).map(_text_or_none) for name in text})
 
@@ -49,5 +45,5 @@ def summarise(atlas: AtlasFile) -> pd.DataFrame:
     summary = pd.DataFrame({name: table.stack() for name, table in means.items()}).reset_index()
     n_spots = summary["section"].map({name: rows.stop - rows.start for name, rows in atlas.sections.items()})
     summary = summary.assign(n_spots=n_spots, cells=summary["cells_per_spot"] * n_spots)
-    sheet = describe_sections(atlas).rename(columns=lambda name: f"sheet_{name}" if name in _SUMMARY_COLUMNS else name)
-    return summary[["section", *_SUMMARY_COLUMNS]].join(sheet, on="section")
+    sheet = describe_sections(atlas).rename(columns=lambda name: sheet_name(name, SUMMARY_COLUMNS))
+    return summary[["section", *SUMMARY_COLUMNS]].join(sheet, on="section")

@@ -1,39 +1,21 @@
-"""Which columns are compared, and what counts as a replicate. The Snakefile imports this, so it stays light."""
+"""Which columns are compared, and what counts as a replicate."""
 
 import re
 from collections.abc import Iterable
 
 import pandas as pd
 
-from spotatlas.config import Settings
-from spotatlas.errors import UserError
-from spotatlas.inputs.sheet import PRIORS, read_sheet
-from spotatlas.messages import choices
+from spotatlas.config import Analysis
+from spotatlas.core.errors import UserError
+from spotatlas.core.messages import choices
 
 _DONOR = re.compile(r"(donor|patient|subject|individual|animal|mouse)([ _.]?id)?", re.IGNORECASE)
 _MOST_VALUES = 6
 
 
-def check_sheet(settings: Settings) -> None:
-    """Report a misspelt column before anything trains."""
-    if settings.sheet and _names_columns(settings):
-        check_columns(settings, read_sheet(settings.sheet).set_index("section").drop(columns=["path", *PRIORS]))
-
-
-def check_obs(settings: Settings, tables: Iterable[pd.DataFrame]) -> None:
-    """The same where one .h5ad file holds all sections, from each section's obs."""
-    if not settings.sheet and _names_columns(settings):
-        constants = [obs.loc[:, obs.nunique(dropna=False) == 1].head(1).astype(object) for obs in tables]
-        check_columns(settings, pd.concat(constants, join="inner").assign(assay=""))
-
-
-def _names_columns(settings: Settings) -> bool:
-    return bool(settings.analysis.compare or settings.analysis.donor or settings.analysis.controls)
-
-
-def check_columns(settings: Settings, sections: pd.DataFrame) -> None:
-    analysis, columns = settings.analysis, sections.columns.drop("assay")
-    source = settings.sheet or f"the obs columns of {settings.samples} that are constant within a section"
+def check_columns(analysis: Analysis, sections: pd.DataFrame, source: str) -> None:
+    """Report a misspelt column or value. `sections` has a row for each, and `source` says where they come from."""
+    columns = sections.columns.drop("assay", errors="ignore")
     named = {"compare": analysis.compare, "donor": [analysis.donor] if analysis.donor not in (None, "section") else []}
     problems = [
         f"config/config.yaml: analysis.{key} names '{name}', which is not a descriptive column of {source}. "

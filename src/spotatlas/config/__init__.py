@@ -1,7 +1,24 @@
 """One typed model of config.yaml gives its defaults, its validation and its schema."""
 
-from spotatlas.config.fitting import Chunking, Cluster, Mapping, Nuclei
-from spotatlas.config.inputs import Genes, Reference, Spots
-from spotatlas.config.settings import Settings, parse_settings
+from spotatlas.config.analysis import Analysis
+from spotatlas.config.cluster import Cluster
+from spotatlas.config.fitting import Chunking, Mapping, MappingModel, Nuclei, Pilot
+from spotatlas.config.inputs import Genes, Reference, SpotFiles, Spots
+from spotatlas.config.settings import Output, Settings, parse_settings
 
-__all__ = ["Chunking", "Cluster", "Genes", "Mapping", "Nuclei", "Reference", "Settings", "Spots", "parse_settings"]
+__all__ = [
+    "Analysis",
+    "Chunking",
+    "Cluster",
+    "Genes",
+    "Mapping",
+    "MappingModel",
+    "Nuclei",
+    "Output",
+    "Pilot",
+    "Reference",
+    "Settings",
+    "SpotFiles",
+    "Spots",
+    "parse_settings",
+]

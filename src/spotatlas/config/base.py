@@ -1,7 +1,7 @@
 """What all groups of settings have in common."""
 
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
@@ -22,6 +22,7 @@ def _not_yes_or_no(value: Any) -> Any:
     return value
 
 
+Part = TypeVar("Part", bound="Group")
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 ANY_CASE = BeforeValidator(_lower_case)
 Count = Annotated[int, BeforeValidator(_not_yes_or_no)]
@@ -48,6 +49,10 @@ class Group(BaseModel):
         if isinstance(given, dict) and (unknown := [str(key) for key in given if key not in cls.model_fields]):
             raise ValueError(" ".join(cls._suggest(key) for key in unknown))
         return given
+
+    def only(self, part: type[Part]) -> Part:
+        """The keys of one of this group's base classes, without the others."""
+        return part(**{key: getattr(self, key) for key in part.model_fields})
 
     @classmethod
     def _suggest(cls, key: str) -> str:

@@ -1,9 +1,8 @@
 """Settings for the model, and for where and in how many pieces it is fitted."""
 
-import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from spotatlas.config.base import ANY_CASE, Count, Group, Names, Number
 
@@ -24,7 +23,9 @@ class Pilot(Group):
     """Also fit them with the stock engine, for 30,000 steps unless `mapping.max_steps` is set."""
 
 
-class Mapping(Group):
+class MappingModel(Group):
+    """The keys of `mapping` that the plan is made from."""
+
     cells_per_spot: Number = Field(gt=0)
     """The mean number of cells in a spot. Count nuclei in 10 to 20 spots of the histology image."""
     detection_alpha: Number = Field(default=20, gt=0)
@@ -36,18 +37,21 @@ class Mapping(Group):
     max_steps: Count | None = Field(default=None, ge=1)
     """The most training steps for a fit. null: 2,400 for `fused`, which stops sooner once it has converged,
     and 30,000 for `cell2location`."""
-    device: Annotated[Literal["auto", "cpu", "cuda"], ANY_CASE] = "auto"
-    """`auto` takes a GPU if there is one. A job that was given a GPU and cannot use it fails."""
     gpus: Count = Field(default=1, ge=1, le=16)
     """GPUs of one node for each training job. Above 1, they make one joint fit and their memory adds up."""
     extend: str | None = None
     """A copy of a finished run's atlas.h5ad. Its sections keep their numbers, and only the others are fitted."""
-    pilot: Pilot = Pilot()
 
     def priors(self, assay: str) -> tuple[float, float]:
         """`cells_per_spot` and `detection_alpha` for one assay."""
         own = self.assays.get(assay, AssayPriors())
         return own.cells_per_spot or self.cells_per_spot, own.detection_alpha or self.detection_alpha
+
+
+class Mapping(MappingModel):
+    device: Annotated[Literal["auto", "cpu", "cuda"], ANY_CASE] = "auto"
+    """`auto` takes a GPU if there is one. A job that was given a GPU and cannot use it fails."""
+    pilot: Pilot = Pilot()
 
 
 class Nuclei(Group):
@@ -76,30 +80,3 @@ class Chunking(Group):
     globals: Annotated[Literal["shared", "independent"], ANY_CASE] = "shared"
     """`shared`: all chunks use the first one's gene and section parameters. `independent`: every chunk is a model
     of its own, as it always is with the stock engine."""
-
-
-class Cluster(Group):
-    account: str | None = None
-    """The Slurm account to charge. null: Slurm's default."""
-    partition: str | None = None
-    """The partition for jobs without a GPU. null: Slurm's default."""
-    gpu_partition: str | None = None
-    """The partition for GPU jobs. null: the default partition if it has GPUs, else the only one that has."""
-    gpu_model: str | None = None
-    """The kind of GPU to ask for, as `sinfo -o %G` names it."""
-    constraint: str | None = None
-    """A Slurm feature expression for the GPU jobs."""
-    request_gpu: Annotated[Literal["auto"] | bool, ANY_CASE] = "auto"
-    """`auto`: training jobs ask for a GPU unless `mapping.device` is `cpu`. true: they ask anyway. false: never."""
-    max_minutes: Count | None = Field(default=None, ge=1)
-    """The longest time limit that a job may ask for. A fit that needs longer resumes in its next attempt."""
-
-    @field_validator("gpu_model")
-    @classmethod
-    def _is_accepted_by_snakemake(cls, model: str | None) -> str | None:
-        if model and not re.fullmatch(r"[\w.]+", model, re.ASCII):
-            raise ValueError(
-                f"Snakemake's Slurm plugin refuses '{model}': it takes only letters, digits, '_' and '.'. "
-                "Choose the card with cluster.constraint or cluster.gpu_partition instead."
-            )
-        return model

@@ -48,9 +48,9 @@ class Genes(Group):
     """...unless it is seen in more than this share of all cells."""
 
 
-class Spots(Group):
-    min_counts: Count = Field(default=1, ge=1)
-    """Spots with fewer counts over the shared genes are dropped, and listed."""
+class SpotFiles(Group):
+    """The keys of `spots` that say how the sections are read."""
+
     layer: str | None = None
     """Where an .h5ad section keeps its counts: `X`, `raw` or a layer's name. null: the one slot that holds counts."""
     round_counts: bool = False
@@ -59,3 +59,8 @@ class Spots(Group):
     """A table of spots to leave out, with the columns `section` and `barcode`."""
     hd_bin_um: Count | None = Field(default=None, ge=1)
     """The bin size to read from Visium HD runs, in micrometres. null: the only one that the run has."""
+
+
+class Spots(SpotFiles):
+    min_counts: Count = Field(default=1, ge=1)
+    """Spots with fewer counts over the shared genes are dropped, and listed."""

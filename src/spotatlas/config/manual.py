@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from spotatlas.config.base import Group
 from spotatlas.config.settings import Settings
-from spotatlas.files import write_text
+from spotatlas.core.files import write_text
 
 _INTRODUCTION = """\
 # Configuration

@@ -8,9 +8,10 @@ from pydantic_core import ErrorDetails
 
 from spotatlas.config.analysis import Analysis
 from spotatlas.config.base import Count, Group
-from spotatlas.config.fitting import Chunking, Cluster, Mapping, Nuclei
+from spotatlas.config.cluster import Cluster
+from spotatlas.config.fitting import Chunking, Mapping, Nuclei
 from spotatlas.config.inputs import Genes, Reference, Spots
-from spotatlas.errors import UserError
+from spotatlas.core.errors import UserError
 
 
 class Output(Group):
@@ -55,6 +56,11 @@ class Settings(Group):
     @property
     def device_under_slurm(self) -> Literal["cpu", "cuda"]:
         return "cuda" if self.requested_gpus and self.mapping.device != "cpu" else "cpu"
+
+    @property
+    def uses_cells(self) -> bool:
+        """Whether the signatures come from the single-cell reference."""
+        return not (self.mapping.extend or self.reference.signatures)
 
     @property
     def sheet(self) -> str | None:

@@ -1,14 +1,15 @@
 """Settle on a device, and say which one it really is."""
 
 import logging
+import resource
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
+from spotatlas.core.errors import UserError
 from spotatlas.engine.interface import Hardware
-from spotatlas.errors import UserError
-from spotatlas.jobs import peak_host_bytes
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,9 @@ def describe_device(device: torch.device) -> str:
 
 
 def peak_bytes(device: torch.device) -> int:
-    return torch.cuda.max_memory_reserved(device) if device.type == "cuda" else peak_host_bytes()
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 @contextmanager

@@ -19,8 +19,8 @@ import torch.nn.functional as F
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
+from spotatlas.engine.fit import GROUP_LOADINGS
 from spotatlas.engine.guide import Block
-from spotatlas.fits import GROUP_LOADINGS
 
 _ENTROPY_CONSTANT = math.log(2 * math.pi * math.e) / 2
 

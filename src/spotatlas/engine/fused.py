@@ -9,25 +9,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from spotatlas.core.errors import UserError
+from spotatlas.core.lognormal import LogNormal
 from spotatlas.engine.devices import claim_device, describe_device, explaining_out_of_memory, peak_bytes
+from spotatlas.engine.fit import Fit, TrainingRecord
 from spotatlas.engine.interface import Hardware, Problem
 from spotatlas.engine.progress import Checkpoint, Progress
+from spotatlas.engine.ranks import Ranks, run_ranks
 from spotatlas.engine.schedule import LOSS_EVERY, MOST_SETBACKS, Schedule
 from spotatlas.engine.shard import Shard
-from spotatlas.engine.team import Team, run_team
-from spotatlas.errors import UserError
-from spotatlas.fits import Fit, LogNormal, Record
 
 log = logging.getLogger(__name__)
 
 
 def fit(problem: Problem, hardware: Hardware, checkpoint: Path) -> Fit:
-    result = run_team(partial(_fit_rank, problem, hardware, checkpoint), hardware.ranks)
+    result = run_ranks(partial(_fit_rank, problem, hardware, checkpoint), hardware.ranks)
     assert result is not None
     return result
 
 
-def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, team: Team) -> Fit | None:
+def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, team: Ranks) -> Fit | None:
     device = claim_device(hardware, team.rank)
     team.meet(device)
     with explaining_out_of_memory():
@@ -47,7 +48,7 @@ def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, team: Team
         for site, rows in whole.items()
         if rows is not None
     }
-    record = Record(
+    record = TrainingRecord(
         engine="fused",
         device=describe_device(device) + (f" x {team.size}" if team.size > 1 else ""),
         kernel=kernel,
@@ -59,10 +60,10 @@ def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, team: Team
         loss_steps=schedule.loss_steps,
         losses=schedule.losses,
     )
-    return Fit(problem.section_names, problem.frozen | sites, record)
+    return Fit(problem.frozen | sites, record)
 
 
-def train(shard: Shard, schedule: Schedule, team: Team, checkpoint: Checkpoint) -> tuple[Schedule, float]:
+def train(shard: Shard, schedule: Schedule, team: Ranks, checkpoint: Checkpoint) -> tuple[Schedule, float]:
     """Return the finished schedule, and the seconds of training over all attempts."""
     earlier_seconds = 0.0
     if saved := checkpoint.load():

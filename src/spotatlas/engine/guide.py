@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pyro.infer.autoguide import AutoNormal, init_to_mean
 from torch import Tensor
 
-from spotatlas.fits import LogNormal
+from spotatlas.core.lognormal import LogNormal
 
 
 def _site_parameters(guide: AutoNormal) -> dict[str, tuple[Tensor, Tensor]]:

@@ -1,22 +1,22 @@
 """What an engine is given. Importing this file loads no torch."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
-from spotatlas.fits import Fit, LogNormal
+from spotatlas.core.digests import digest, file_digest
+from spotatlas.core.lognormal import LogNormal
+from spotatlas.engine.fit import Fit, installed_versions
 
 
-class Section(Protocol):
-    @property
-    def name(self) -> str: ...
+class CountSource(Protocol):
+    """One section's part of a problem."""
 
     def __len__(self) -> int: ...
 
@@ -28,7 +28,7 @@ class Section(Protocol):
 class Problem:
     """Everything that decides a fit's answer."""
 
-    sections: Sequence[Section]
+    sections: Sequence[CountSource]
     signatures: np.ndarray  # genes x types
     cells_per_spot: float
     detection_mean: float
@@ -39,24 +39,17 @@ class Problem:
     nuclei: np.ndarray | None = None  # for each spot; NaN if not counted
     nuclei_error: float | None = None
 
-    @property
-    def section_names(self) -> list[str]:
-        return [section.name for section in self.sections]
+    def fingerprint(self) -> str:
+        """Differs if any field differs, down to a single count."""
+        counts = [[digest(b.indptr, b.indices, b.data) for b in section.blocks()] for section in self.sections]
+        return digest(vars(self) | {"sections": counts})
 
-    def fingerprint(self, engine: str) -> str:
-        """Differs if anything differs that could change the answer, down to a single count."""
-        priors = float(self.cells_per_spot), float(self.detection_mean), self.nuclei_error
-        sizes = [(section.name, len(section)) for section in self.sections]
-        about = version("spotatlas"), engine, priors, self.seed, self.max_steps, sizes, sorted(self.frozen)
-        digest = hashlib.sha256(repr(about).encode())
-        arrays = [self.signatures, self.detection_alpha, *(np.stack(self.frozen[name]) for name in sorted(self.frozen))]
-        for array in arrays if self.nuclei is None else [*arrays, self.nuclei]:
-            digest.update(array.tobytes())
-        for section in self.sections:
-            for block in section.blocks():
-                for array in (block.indptr, block.indices, block.data):
-                    digest.update(array)
-        return digest.hexdigest()[:32]
+
+@cache
+def engine_fingerprint() -> str:
+    """Differs if the code that trains differs, so that no checkpoint outlives the engine that made it."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return digest(installed_versions(), [file_digest(path) for path in sources])
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from spotatlas.core.errors import UserError
+from spotatlas.core.units import GIB
 from spotatlas.engine.devices import claim_device, describe_device
 from spotatlas.engine.interface import Hardware
 from spotatlas.engine.kernels.choice import TOLERANCE, disagreement, fastest_kernel
 from spotatlas.engine.kernels.counts import Counts
-from spotatlas.errors import UserError
-from spotatlas.units import GIB
 
 
 def probe(device_name: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from spotatlas.files import atomic
+from spotatlas.core.files import atomic
 
 log = logging.getLogger(__name__)
 

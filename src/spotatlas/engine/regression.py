@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from spotatlas.core.errors import UserError
 from spotatlas.engine.adam import Adam
 from spotatlas.engine.devices import claim_device
 from spotatlas.engine.elbo import Draw, Sites, loss_and_gradients
@@ -24,8 +25,7 @@ from spotatlas.engine.kernels.histogram import Histogram
 from spotatlas.engine.kernels.likelihood import SMALLEST_DISPERSION
 from spotatlas.engine.progress import Progress
 from spotatlas.engine.stock_models import StockRegression
-from spotatlas.errors import UserError
-from spotatlas.inputs.reference import ReferenceSummary
+from spotatlas.inputs.reference.summary import ReferenceSummary
 
 log = logging.getLogger(__name__)
 

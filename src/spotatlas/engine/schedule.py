@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, field
 from statistics import median, quantiles
 
-from spotatlas.fits import SPOT_SITES
+from spotatlas.engine.fit import SPOT_SITES
 
 BETAS = (0.9, 0.97)
 WINDOW = 50  # steps between looks at the loss

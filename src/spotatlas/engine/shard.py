@@ -10,15 +10,15 @@ from torch import Tensor
 
 from spotatlas.engine.adam import Adam
 from spotatlas.engine.elbo import Draw, loss_and_gradients
+from spotatlas.engine.fit import GROUP_LOADINGS, SPOT_SITES
 from spotatlas.engine.guide import Block, Guide
-from spotatlas.engine.interface import Problem, Section
+from spotatlas.engine.interface import CountSource, Problem
 from spotatlas.engine.kernels.choice import fastest_kernel
 from spotatlas.engine.kernels.counts import Counts
 from spotatlas.engine.kernels.likelihood import Likelihood
 from spotatlas.engine.mapping_model import FusedMapping
+from spotatlas.engine.ranks import Ranks
 from spotatlas.engine.schedule import BETAS, rate_group
-from spotatlas.engine.team import Team
-from spotatlas.fits import GROUP_LOADINGS, SPOT_SITES
 
 # Only rare, extreme draws hold the scale of a spot's group loadings down, and Adam discounts those. Left alone, a
 # large loading also grows wide, and drags its spot to thousands of cells. So the scale (before its softplus) has a
@@ -28,7 +28,7 @@ _NARROWEST_LIMIT = -1.0
 
 
 class Shard:
-    def __init__(self, problem: Problem, device: torch.device, team: Team) -> None:
+    def __init__(self, problem: Problem, device: torch.device, team: Ranks) -> None:
         self._team, self._seed, self._device = team, problem.seed, device
         counts = _own_counts(problem, device, team)
         n_spots, (n_genes, n_types) = len(counts.stored), problem.signatures.shape
@@ -120,10 +120,10 @@ def _is_shared(block: Block) -> bool:
     return block.sites[0] not in SPOT_SITES
 
 
-def _own_counts(problem: Problem, device: torch.device, team: Team) -> Counts:
+def _own_counts(problem: Problem, device: torch.device, team: Ranks) -> Counts:
     starts = np.cumsum([0, *map(len, problem.sections)]).tolist()
 
-    def own_blocks(section: Section, start: int) -> Iterator[sparse.csr_matrix]:
+    def own_blocks(section: CountSource, start: int) -> Iterator[sparse.csr_matrix]:
         for block in section.blocks():
             yield block if team.size == 1 else block[(team.rank - start) % team.size :: team.size]
             start += block.shape[0]

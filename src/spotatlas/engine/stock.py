@@ -18,13 +18,13 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from scipy import sparse
 
 from spotatlas.config.fitting import STOCK_STEPS
+from spotatlas.core.errors import UserError
 from spotatlas.engine.devices import claim_device, describe_device, explaining_out_of_memory, peak_bytes
+from spotatlas.engine.fit import Fit, TrainingRecord
 from spotatlas.engine.guide import posteriors
 from spotatlas.engine.interface import Hardware, Problem
 from spotatlas.engine.progress import Checkpoint, Progress
 from spotatlas.engine.regression import STOCK_EPOCHS
-from spotatlas.errors import UserError
-from spotatlas.fits import Fit, Record
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +119,7 @@ def fit(problem: Problem, hardware: Hardware, checkpoint: Path) -> Fit:
     model = build_model(problem)
     watcher = _train(model, device, problem.max_steps or STOCK_STEPS, Checkpoint(checkpoint))
     n_steps, stride = len(watcher.losses), max(1, len(watcher.losses) // 500)
-    record = Record(
+    record = TrainingRecord(
         engine="cell2location",
         device=describe_device(device),
         kernel="dense PyTorch",
@@ -129,7 +129,7 @@ def fit(problem: Problem, hardware: Hardware, checkpoint: Path) -> Fit:
         loss_steps=list(range(1, n_steps + 1, stride)),
         losses=watcher.losses[::stride],
     )
-    return Fit(problem.section_names, posteriors(model.module.guide), record)
+    return Fit(posteriors(model.module.guide), record)
 
 
 def build_regression(cells: AnnData) -> RegressionModel:

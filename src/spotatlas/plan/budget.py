@@ -1,21 +1,14 @@
 """The memory that one training job may use, and the fewest chunks that fit in it."""
 
 import math
-import os
 from bisect import bisect_left
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-import psutil
-
-from spotatlas.config import Settings
-from spotatlas.errors import UserError
-from spotatlas.files import read_json, write_json
-from spotatlas.gpus import smallest_gpu_gib
+from spotatlas.core.errors import UserError
+from spotatlas.core.units import GIB
 from spotatlas.plan.chunks import n_seam_spots
 from spotatlas.plan.costs import Shape, device_bytes
-from spotatlas.plan.layout import ASSUMED_GIB, Device, MemorySource
-from spotatlas.units import GIB, MIB
+from spotatlas.plan.schema import Device, MemorySource
 
 MOST_CHUNKS = 1000
 
@@ -27,32 +20,7 @@ class Budget:
     source: MemorySource
 
 
-def find_budget(settings: Settings, *, under_slurm: bool, kept: Path) -> Budget:
-    """A detected size is kept in a file, so that a restart on another machine makes the same plan."""
-    stated, asked = settings.chunking.memory_gb, settings.mapping.device
-    if under_slurm:
-        return Budget(settings.device_under_slurm, stated or ASSUMED_GIB, "stated" if stated else "assumed")
-    card = smallest_gpu_gib()
-    device: Device = "cuda" if asked == "cuda" or (asked == "auto" and card) else "cpu"
-    if stated:
-        return Budget(device, stated, "stated")
-    sizes = read_json(kept) if kept.exists() else {}
-    if device not in sizes:
-        found = card if device == "cuda" else _host_gib()
-        if not found:
-            return Budget(device, ASSUMED_GIB, "assumed")
-        sizes[device] = round(found, 1)
-        write_json(kept, sizes)
-    return Budget(device, sizes[device], "detected")
-
-
-def _host_gib() -> float:
-    allocation = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * MIB or math.inf  # an interactive Slurm job's
-    return 0.9 * min(psutil.virtual_memory().available, allocation) / GIB
-
-
-def fewest_chunks(whole: Shape, *, assay: str, budget: Budget, settings: Settings) -> int:
-    engine, max_spots = settings.mapping.engine, settings.chunking.max_spots
+def fewest_chunks(whole: Shape, *, assay: str, budget: Budget, engine: str, max_spots: int | None) -> int:
     cards = whole.ranks if budget.device == "cuda" else 1
 
     def gib(n_chunks: int) -> float:

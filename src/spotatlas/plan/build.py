@@ -1,56 +1,120 @@
 """Make the plan."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from spotatlas.atlas import Finished
-from spotatlas.config import Settings
-from spotatlas.errors import UserError
-from spotatlas.inputs.genes import GeneMatch, match_genes
-from spotatlas.inputs.sheet import assay_warnings, read_sheet
-from spotatlas.inputs.store import SectionStore
-from spotatlas.messages import choices
+from spotatlas.atlas.format import SignatureOrigin
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.config import Chunking, Genes, MappingModel, Nuclei, Reference
+from spotatlas.config.sheet import SheetColumns, assay_warnings, by_section
+from spotatlas.core.errors import UserError
+from spotatlas.core.files import write_csv
+from spotatlas.core.logs import log
+from spotatlas.core.messages import choices
+from spotatlas.core.stage import stage
+from spotatlas.inputs.genes.matching import GeneMatch, match_genes
+from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.inputs.tables.signature_table import read_signatures
 from spotatlas.plan import costs
 from spotatlas.plan.budget import Budget, fewest_chunks
 from spotatlas.plan.chunks import assign_chunks, assign_seams
 from spotatlas.plan.extension import extension_warnings, finished_chunks, match_finished_genes
-from spotatlas.plan.layout import Assay, Chunk, Device, Plan
+from spotatlas.plan.fingerprints import add_fingerprints
 from spotatlas.plan.nuclei import match_nuclei
+from spotatlas.plan.reference_overview import ReferenceOverview
+from spotatlas.plan.schema import Assay, Chunk, Device, Plan
 from spotatlas.plan.selection import Selection
 from spotatlas.plan.survey import survey
-from spotatlas.signatures import Outline
 
 _DEVICES: tuple[Device, ...] = ("cpu", "cuda")
 
 
-def make_plan(settings: Settings, store: SectionStore, reference: Outline, budget: Budget) -> tuple[Plan, Selection]:
-    finished = Finished.load(settings.mapping.extend) if settings.mapping.extend else None
-    sheet = read_sheet(settings.sheet) if settings.sheet else None
-    matches = _match_assays(settings, store, reference, finished)
-    first_free = 1 + max(map(int, finished.spots["chunk"].unique())) if finished else 1
+@stage
+def plan_chunks(
+    *,
+    sections: Path,
+    summary: list[Path],
+    plan: Path,
+    selection: Path,
+    dropped: Path,
+    sheet: SheetColumns | None,
+    section_key: str,
+    reference: Reference,
+    genes: Genes,
+    min_counts: int,
+    mapping: MappingModel,
+    nuclei: Nuclei,
+    chunking: Chunking,
+    seed: int,
+    budget: Budget,
+) -> None:
+    """`summary` holds the reference's, unless the signatures are given."""
+    extended = AtlasFile(mapping.extend) if mapping.extend else None
+    if extended:
+        overview = ReferenceOverview.of_table(str(mapping.extend), extended.signatures, extended.signature_origin)
+    elif reference.signatures:
+        table = read_signatures(reference.signatures)
+        overview = ReferenceOverview.of_table(reference.signatures, table, SignatureOrigin(method="given"))
+    else:
+        overview = ReferenceOverview.of_cells(summary[0], reference, genes, seed=seed)
+    store = SectionStore(sections)
+    request = _Request(by_section(sheet), section_key, min_counts, mapping, nuclei, chunking, seed, budget)
+    made, chosen = _make_plan(request, store, overview, extended)
+    add_fingerprints(made, chosen, overview, extended)
+    chosen.save(selection)
+    write_csv(dropped, chosen.dropped)
+    made.save(plan)
+    for warning in made.warnings:
+        log.warning("Warning: %s", warning)
+
+
+@dataclass(frozen=True)
+class _Request:
+    sheet: pd.DataFrame
+    section_key: str
+    min_counts: int
+    mapping: MappingModel
+    nuclei: Nuclei
+    chunking: Chunking
+    seed: int
+    budget: Budget
+
+
+def _make_plan(
+    request: _Request, store: SectionStore, reference: ReferenceOverview, extended: AtlasFile | None
+) -> tuple[Plan, Selection]:
+    budget = request.budget
+    matches = _match_assays(request, store, reference, extended)
+    first_free = 1 + max(map(int, extended.obs["chunk"].unique())) if extended else 1
 
     chunks: list[Chunk] = []
     assays, kept, dropped = [], [], [store.excluded]
     for name, match in matches.items():
-        found = survey(store, match, min_counts=settings.spots.min_counts)
+        found = survey(store, match, min_counts=request.min_counts)
         spots = found.kept.assign(assay=name, seam_chunk="")
-        spots["chunk"] = finished_chunks(finished, spots) if finished else ""
+        spots["chunk"] = finished_chunks(extended, spots) if extended else ""
         new = spots[spots["chunk"] == ""]
         own: list[Chunk] = []
         if len(new):
             sizes = len(match.names), len(reference.cell_types), new["section"].nunique(), found.distinct_counts
-            whole = costs.Shape(len(new), *sizes, ranks=settings.mapping.gpus)
-            n_chunks = fewest_chunks(whole, assay=name, budget=budget, settings=settings)
+            whole = costs.Shape(len(new), *sizes, ranks=request.mapping.gpus)
+            n_chunks = fewest_chunks(
+                whole, assay=name, budget=budget, engine=request.mapping.engine, max_spots=request.chunking.max_spots
+            )
             # Index -1, for a spot that no second chunk fits, gives the closing "".
             names = np.array([*(str(first_free + len(chunks) + i) for i in range(n_chunks)), ""])
-            strata = _strata(new, store, settings.chunking.stratify_by)
-            assigned = assign_chunks(strata, n_chunks=n_chunks, seed=settings.seed)
+            strata = _strata(new, store, request.chunking.stratify_by)
+            assigned = assign_chunks(strata, n_chunks=n_chunks, seed=request.seed)
             spots.loc[new.index, "chunk"] = names[assigned]
-            spots.loc[new.index, "seam_chunk"] = names[assign_seams(assigned, n_chunks=n_chunks, seed=settings.seed)]
-            own = [_chunk(chunk, name, spots, whole, budget.device, settings) for chunk in names[:-1]]
-        shares = len(own) > 1 and settings.chunking.globals == "shared" and settings.mapping.engine == "fused"
+            spots.loc[new.index, "seam_chunk"] = names[assign_seams(assigned, n_chunks=n_chunks, seed=request.seed)]
+            own = [_chunk(chunk, name, spots, whole, budget.device, request) for chunk in names[:-1]]
+        shares = len(own) > 1 and request.chunking.globals == "shared" and request.mapping.engine == "fused"
+        cells, alpha = request.mapping.priors(name)
+        if extended and (earlier := extended.model_of(name)):
+            cells, alpha = earlier.priors["cells_per_spot"], earlier.priors["detection_alpha"]
         assays.append(
             Assay(
                 name=name,
@@ -61,6 +125,13 @@ def make_plan(settings: Settings, store: SectionStore, reference: Outline, budge
                 removed_genes=reference.removed_genes | match.removed,
                 costliest_section=match.costliest_section,
                 globals_from=own[0].name if shares else None,
+                cells_per_spot=cells,
+                detection_alpha=alpha,
+                section_alphas=request.sheet["detection_alpha"]
+                .astype(float)
+                .reindex(match.columns)
+                .fillna(alpha)
+                .to_dict(),
             )
         )
         chunks += own
@@ -68,7 +139,7 @@ def make_plan(settings: Settings, store: SectionStore, reference: Outline, budge
         dropped.append(found.dropped)
 
     spots = pd.concat(kept).astype({"section": pd.CategoricalDtype(store.names)}).sort_values(["section", "row"])
-    spots["nuclei"], nuclei_warnings = match_nuclei(settings.nuclei, spots, store)
+    spots["nuclei"], nuclei_warnings = match_nuclei(request.nuclei, spots, store)
     selection = Selection(
         spots.reset_index(drop=True),
         pd.concat(dropped, ignore_index=True),
@@ -80,7 +151,13 @@ def make_plan(settings: Settings, store: SectionStore, reference: Outline, budge
         n_genes=len(set().union(*selection.genes.values())),
         cell_types=reference.cell_types,
         reference=reference.file,
-        engine=settings.mapping.engine,
+        signature_origin=reference.origin,
+        signatures_fingerprint=reference.fingerprint,
+        extends=request.mapping.extend,
+        engine=request.mapping.engine,
+        seed=request.seed,
+        max_steps=request.mapping.max_steps,
+        nuclei_error=request.nuclei.error,
         device=budget.device,
         memory_gb=budget.gib,
         memory_source=budget.source,
@@ -89,42 +166,42 @@ def make_plan(settings: Settings, store: SectionStore, reference: Outline, budge
         n_dropped_spots=len(selection.dropped),
         left_out_types=reference.left_out_types,
         warnings=[
-            *(assay_warnings(sheet) if sheet is not None else []),
+            *(assay_warnings(request.sheet)),
             *store.warnings,
             *reference.warnings,
             *(warning for match in matches.values() for warning in match.warnings),
             *nuclei_warnings,
-            *(extension_warnings(finished, store.names) if finished else []),
+            *(extension_warnings(extended, store.names) if extended else []),
         ],
     )
     return plan, selection
 
 
 def _match_assays(
-    settings: Settings, store: SectionStore, reference: Outline, finished: Finished | None
+    request: _Request, store: SectionStore, reference: ReferenceOverview, extended: AtlasFile | None
 ) -> dict[str, GeneMatch]:
     assays = dict.fromkeys(store.assay(name) for name in store.names)
     problems = [
         f"config/config.yaml: mapping.assays names '{name}', which no section has. {choices(name, assays)}"
-        for name in settings.mapping.assays
+        for name in request.mapping.assays
         if name not in assays
     ]
-    problems += _unknown_strata(settings, store)
+    problems += _unknown_strata(request, store)
     matches = {}
     for assay in assays:
-        genes = {name: store.genes(name) for name in store.names if store.assay(name) == assay}
+        genes = {name: store[name].genes() for name in store.names if store.assay(name) == assay}
         try:
-            if finished and assay in finished.assays:
-                matches[assay] = match_finished_genes(finished, assay, reference.genes, genes)
+            if extended and (earlier := extended.model_of(assay)):
+                matches[assay] = match_finished_genes(extended, earlier.genes, reference.genes, genes)
             else:
                 matches[assay] = match_genes(reference.genes, genes, reference_file=reference.file)
         except UserError as error:
             problems += error.problems
-    if finished:
+    if extended:
         problems += [
-            f"{finished.path}: section '{name}' has the assay '{assay}' there, and '{store.assay(name)}' now. "
+            f"{extended.path}: section '{name}' has the assay '{assay}' there, and '{store.assay(name)}' now. "
             "Restore its assay, or unset mapping.extend to fit all afresh."
-            for name, assay in finished.spots[["section", "assay"]].drop_duplicates().itertuples(index=False)
+            for name, assay in extended.obs[["section", "assay"]].drop_duplicates().itertuples(index=False)
             if name in store.names and store.assay(name) != assay
         ]
     if problems:
@@ -132,15 +209,15 @@ def _match_assays(
     return matches
 
 
-def _unknown_strata(settings: Settings, store: SectionStore) -> list[str]:
-    if not settings.chunking.stratify_by:
+def _unknown_strata(request: _Request, store: SectionStore) -> list[str]:
+    if not request.chunking.stratify_by:
         return []
     # A column of the sheet is the same throughout a section, and so is balanced already.
-    known = {"section", "assay", settings.section_key, *(read_sheet(settings.sheet) if settings.sheet else ())}
-    known.update(*(store.obs(name) for name in store.names))
+    known = {"section", "assay", request.section_key, *request.sheet}
+    known.update(*(store[name].obs() for name in store.names))
     return [
         f"config/config.yaml: chunking.stratify_by names '{column}', which no section has. {choices(column, known)}"
-        for column in settings.chunking.stratify_by
+        for column in request.chunking.stratify_by
         if column not in known
     ]
 
@@ -150,13 +227,13 @@ def _strata(spots: pd.DataFrame, store: SectionStore, columns: list[str]) -> pd.
     if not columns:
         return strata
     rows = spots.groupby("section", sort=False)["row"]
-    own = pd.concat([store.obs(name).reindex(index=kept, columns=columns).astype(str) for name, kept in rows])
+    own = pd.concat([store[name].obs().reindex(index=kept, columns=columns).astype(str) for name, kept in rows])
     return strata.join(own.reset_index(drop=True).add_prefix("by "))
 
 
-def _chunk(name: str, assay: str, spots: pd.DataFrame, whole: costs.Shape, device: Device, settings: Settings) -> Chunk:
+def _chunk(name: str, assay: str, spots: pd.DataFrame, whole: costs.Shape, device: Device, request: _Request) -> Chunk:
     n_spots, n_seam_spots = (int((spots[column] == name).sum()) for column in ("chunk", "seam_chunk"))
-    shape, engine = replace(whole, spots=n_spots + n_seam_spots), settings.mapping.engine
+    shape, engine = replace(whole, spots=n_spots + n_seam_spots), request.mapping.engine
     return Chunk(
         name=name,
         assay=assay,
@@ -166,5 +243,5 @@ def _chunk(name: str, assay: str, spots: pd.DataFrame, whole: costs.Shape, devic
         shape=shape,
         device_bytes={each: costs.device_bytes(engine, each, shape) for each in _DEVICES},
         host_bytes={each: costs.host_bytes(engine, each, shape) for each in _DEVICES},
-        minutes={each: costs.minutes(engine, each, shape, settings.mapping.max_steps) for each in _DEVICES},
+        minutes={each: costs.minutes(engine, each, shape, request.mapping.max_steps) for each in _DEVICES},
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from spotatlas.config.fitting import STOCK_STEPS
-from spotatlas.units import GIB
+from spotatlas.core.units import GIB
 
 Device = Literal["cpu", "cuda"]
 _OTHER_SPOT_LATENTS = 53  # 50 group loadings, the numbers of cells and of groups, and the detection efficiency

@@ -1,8 +1,8 @@
 """The plan in words."""
 
-from spotatlas.messages import counted, listing
-from spotatlas.plan.layout import Assay, Plan
-from spotatlas.units import GIB
+from spotatlas.core.messages import counted, listing
+from spotatlas.core.units import GIB
+from spotatlas.plan.schema import Assay, Plan
 
 _MEMORY = {
     "stated": "from chunking.memory_gb",

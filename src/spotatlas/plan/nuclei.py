@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from spotatlas.config import Nuclei
-from spotatlas.errors import UserError
-from spotatlas.inputs.numbers import is_given, read_numbers
-from spotatlas.inputs.store import SectionStore
-from spotatlas.inputs.tables import read_spot_table
-from spotatlas.messages import choices, counted, listing
+from spotatlas.core.errors import UserError
+from spotatlas.core.messages import choices, counted, listing
+from spotatlas.core.numbers import is_given, read_numbers
+from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.inputs.tables.spot_table import read_spot_table
 
 _KEY = ["section", "barcode"]
 MOST_NUCLEI = 10_000
@@ -39,11 +39,11 @@ def match_nuclei(settings: Nuclei, spots: pd.DataFrame, store: SectionStore) -> 
 def _from_column(column: str, store: SectionStore) -> pd.DataFrame:
     tables, known = [], set()
     for name in store.names:
-        obs = store.obs(name)
+        obs = store[name].obs()
         known |= set(obs)
         if column in obs:
             counts = obs[column].astype(str).where(obs[column].notna(), "")
-            tables.append(store.spots(name)[["barcode"]].assign(section=name, count=counts))
+            tables.append(store[name].spots()[["barcode"]].assign(section=name, count=counts))
     if not tables:
         raise UserError(f"config/config.yaml: no section has the nuclei.column '{column}'. {choices(column, known)}")
     return pd.concat(tables, ignore_index=True)

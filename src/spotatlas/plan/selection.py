@@ -1,7 +1,6 @@
 """The spots and genes that the plan chose, and the counts behind them."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -9,33 +8,17 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from spotatlas.files import atomic
-from spotatlas.inputs.store import SectionStore
-
-
-@dataclass(frozen=True)
-class SectionCounts:
-    """Some of a section's spots, over its assay's genes. Nothing is read until `blocks` is called."""
-
-    store: SectionStore
-    name: str
-    columns: np.ndarray
-    rows: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def blocks(self) -> Iterator[sparse.csr_matrix]:
-        return self.store.blocks(self.name, self.columns, self.rows)
+from spotatlas.core.files import atomic
+from spotatlas.core.reading import reading_back
+from spotatlas.inputs.sections.store import SectionCounts, SectionStore
 
 
 @dataclass(frozen=True)
 class Selection:
     spots: pd.DataFrame
-    """In the atlas's order: `section`, `barcode`, `row` (in the store), `assay`, `total` (its counts), `nuclei`
-    (NaN if not counted), `chunk`, and `seam_chunk`: the chunk that fits it a second time, or ""."""
+    """In the atlas's order: `section`, `barcode`, `row` (in the store), `assay`, `total` and `checksum` (of its
+    counts), `nuclei` (NaN if not counted), `chunk`, and `seam_chunk`: the chunk that fits it a second time, or ""."""
     dropped: pd.DataFrame
     """`section`, `barcode` and `reason`."""
     genes: dict[str, list[str]]
@@ -47,10 +30,14 @@ class Selection:
         """The spots of a training job, in the order of its results."""
         return self.spots[(self.spots["chunk"] == chunk) | (with_seam & (self.spots["seam_chunk"] == chunk))]
 
-    def counts(self, store: SectionStore, spots: pd.DataFrame) -> list[SectionCounts]:
+    def sections_in(self, chunk: str) -> list[str]:
+        """The sections of a training job, in the order of its results."""
+        return list(self.fitted_in(chunk)["section"].unique())
+
+    def counts(self, store: SectionStore, spots: pd.DataFrame) -> dict[str, SectionCounts]:
         """The counts of some rows of `spots`, section by section."""
         rows = spots.groupby("section", sort=False, observed=True)["row"]
-        return [SectionCounts(store, name, self.columns[name], own.to_numpy()) for name, own in rows]
+        return {name: store[name].counts(self.columns[name], own.to_numpy()) for name, own in rows}
 
     def save(self, path: str | Path) -> None:
         tables = [np.frombuffer(table.to_parquet(index=False), np.uint8) for table in (self.spots, self.dropped)]
@@ -60,7 +47,7 @@ class Selection:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        with np.load(path) as stored:
+        with reading_back(path), Path(path).open("rb") as stream, np.load(stream) as stored:
             spots, dropped, names, *columns = stored.values()
         genes, sections = json.loads(names.tobytes())
         tables = (pd.read_parquet(BytesIO(table.tobytes())) for table in (spots, dropped))

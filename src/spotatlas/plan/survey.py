@@ -1,33 +1,39 @@
 """One pass over an assay's counts: its genes, the spots that have enough counts, and what they will cost."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from spotatlas.errors import UserError
-from spotatlas.inputs.genes import GeneMatch
-from spotatlas.inputs.store import SectionStore
+from spotatlas.core.errors import UserError
+from spotatlas.inputs.genes.matching import GeneMatch
+from spotatlas.inputs.sections.store import SectionStore
 
 
 @dataclass(frozen=True)
 class Survey:
-    kept: pd.DataFrame  # section, barcode, row, total
+    kept: pd.DataFrame  # section, barcode, row, total, checksum
     dropped: pd.DataFrame  # section, barcode, reason
     distinct_counts: int  # an upper bound on the different (section, gene, count) triples
 
 
 def survey(store: SectionStore, match: GeneMatch, *, min_counts: int) -> Survey:
     tables, distinct, n_genes = [], 0, len(match.names)
+    # Any other counts give a spot another sum with these weights, but for a chance of under one in a billion.
+    weights = np.frombuffer(hashlib.shake_128().digest(8 * n_genes), "<u8")
     for name, columns in match.columns.items():
-        totals, largest, seen = [], np.zeros(n_genes, np.int32), np.zeros(n_genes, np.int64)
-        for block in store.blocks(name, columns):
+        totals, checksums, largest, seen = [], [], np.zeros(n_genes, np.int32), np.zeros(n_genes, np.int64)
+        for block in store[name].counts(columns).blocks():
             totals.append(np.asarray(block.sum(axis=1)).ravel())
+            checksums.append(block.astype(np.uint64) @ weights)
             np.maximum.at(largest, block.indices, block.data)
             seen += np.bincount(block.indices, minlength=n_genes)
         distinct += int(np.minimum(largest, seen).sum())
-        spots = store.spots(name)[["barcode"]]
-        tables.append(spots.assign(section=name, row=np.arange(len(spots)), total=np.concatenate(totals)))
+        spots = (
+            store[name].spots()[["barcode"]].assign(total=np.concatenate(totals), checksum=np.concatenate(checksums))
+        )
+        tables.append(spots.assign(section=name, row=np.arange(len(spots))))
 
     empty = [
         f"config/config.yaml: no spot of section '{table['section'][0]}' has spots.min_counts ({min_counts}) counts "

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from spotatlas.atlas import abundance_key
-from spotatlas.atlas_file import AtlasFile
-from spotatlas.expectation import model_numbers, rates_of
-from spotatlas.run import Run
+from spotatlas.atlas.expected_counts import model_numbers, rates_of
+from spotatlas.atlas.format import abundance_key
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.fitting.planned import PlannedAtlas
 
 _SPOTS_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
-class Block:
+class SpotBlock:
     rows: np.ndarray  # in the atlas
     counts: sparse.csr_matrix
     abundance: np.ndarray
@@ -35,8 +35,8 @@ class Block:
 
 
 class Reconstruction:
-    def __init__(self, run: Run, atlas: AtlasFile) -> None:
-        self._run = run
+    def __init__(self, planned: PlannedAtlas, atlas: AtlasFile) -> None:
+        self._planned = planned
         self.abundance = atlas.values(abundance_key("means"))
         self._detection = atlas.obs["detection"].to_numpy(np.float32)
         self._model = model_numbers(atlas)
@@ -46,21 +46,21 @@ class Reconstruction:
         """Those of the first spot's model."""
         return self._rates[self._model[spots.index[0]]].profiles
 
-    def blocks(self, spots: pd.DataFrame) -> Iterator[Block]:
+    def explain(self, spots: pd.DataFrame) -> Iterator[SpotBlock]:
         """For some rows of `selection.spots`. A block has one section and one model."""
         done = 0
-        for section in self._run.selection.counts(self._run.store, spots):
+        for name, section in self._planned.selection.counts(self._planned.store, spots).items():
             for counts in section.blocks():
                 rows = spots.index[done : done + counts.shape[0]].to_numpy()
                 done += len(rows)
-                yield from self._split(section.name, rows, counts)
+                yield from self._split(name, rows, counts)
 
-    def _split(self, section: str, rows: np.ndarray, counts: sparse.csr_matrix) -> Iterator[Block]:
+    def _split(self, section: str, rows: np.ndarray, counts: sparse.csr_matrix) -> Iterator[SpotBlock]:
         for number in np.unique(self._model[rows]):
             rates, own = self._rates[number], np.flatnonzero(self._model[rows] == number)
             for start in range(0, len(own), _SPOTS_AT_ONCE):
                 part = own[start : start + _SPOTS_AT_ONCE]
                 at = rows[part]
-                yield Block(
+                yield SpotBlock(
                     at, counts[part], self.abundance[at], self._detection[at], rates.profiles, rates.background[section]
                 )

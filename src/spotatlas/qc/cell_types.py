@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from spotatlas.messages import listing
+from spotatlas.core.messages import listing
 from spotatlas.qc import verdicts
 from spotatlas.qc.verdicts import Check, verdict
 

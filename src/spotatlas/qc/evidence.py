@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from spotatlas.atlas import abundance_key
-from spotatlas.atlas_file import AtlasFile
-from spotatlas.inputs.gene_names import shown_names
-from spotatlas.inputs.signatures import signature_genes
+from spotatlas.atlas.format import abundance_key
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.fitting.planned import PlannedAtlas
+from spotatlas.inputs.genes.names import shown_names
+from spotatlas.inputs.tables.signature_table import signature_genes
 from spotatlas.qc.blocks import Reconstruction
 from spotatlas.qc.cell_types import find_markers, measure_types
 from spotatlas.qc.pseudobulk import Writer
 from spotatlas.qc.sections import compare_sections
 from spotatlas.qc.tally import Tally
 from spotatlas.qc.unexplained import SEARCHED_SPOTS, GeneGroup, Pattern, find_patterns, is_unexplained
-from spotatlas.run import Run
 
 log = logging.getLogger(__name__)
 _MOST_GROUPS = 4  # for each assay
@@ -33,16 +33,18 @@ class Evidence:
     excess: list[np.ndarray] = field(default_factory=list)  # for each group and spot; NaN in other assays
 
 
-def collect(run: Run, atlas: AtlasFile, model: Reconstruction, write_pseudobulk: Writer) -> Evidence:
+def collect(planned: PlannedAtlas, atlas: AtlasFile, model: Reconstruction, write_pseudobulk: Writer) -> Evidence:
     parts = [
-        _collect_assay(run, atlas, model, spots, write_pseudobulk)
-        for _, spots in run.selection.spots.groupby("assay", sort=False)
+        _collect_assay(planned, atlas, model, spots, write_pseudobulk)
+        for _, spots in planned.selection.spots.groupby("assay", sort=False)
     ]
     sections = pd.concat(part.sections for part in parts).set_index("section").loc[list(atlas.sections)]
-    dropped = run.selection.dropped["section"].value_counts().reindex(sections.index, fill_value=0)
-    excluded = run.store.excluded["section"].value_counts().reindex(sections.index, fill_value=0)
+    dropped = planned.selection.dropped["section"].value_counts().reindex(sections.index, fill_value=0)
+    excluded = planned.store.excluded["section"].value_counts().reindex(sections.index, fill_value=0)
     sections["n_too_few_counts"] = dropped - excluded
-    sections["is_new"] = ~sections.index.isin([name for assay in run.plan.assays for name in assay.finished_sections])
+    sections["is_new"] = ~sections.index.isin(
+        [name for assay in planned.plan.assays for name in assay.finished_sections]
+    )
     return Evidence(
         compare_sections(sections.reset_index()),
         pd.concat([part.types for part in parts], ignore_index=True),
@@ -53,12 +55,14 @@ def collect(run: Run, atlas: AtlasFile, model: Reconstruction, write_pseudobulk:
     )
 
 
-def _collect_assay(run: Run, atlas: AtlasFile, model: Reconstruction, spots: pd.DataFrame, write: Writer) -> Evidence:
+def _collect_assay(
+    planned: PlannedAtlas, atlas: AtlasFile, model: Reconstruction, spots: pd.DataFrame, write: Writer
+) -> Evidence:
     assay = spots["assay"].iloc[0]
-    genes, profiles = run.selection.genes[assay], model.profiles(spots)
-    symbols = shown_names(signature_genes(run.signatures.loc[genes])).to_numpy()
-    sample = spots.sample(min(len(spots), SEARCHED_SPOTS), random_state=run.settings.seed).sort_index()
-    found = find_patterns(list(model.blocks(sample)))
+    genes, profiles = planned.selection.genes[assay], model.profiles(spots)
+    symbols = shown_names(signature_genes(planned.signatures.loc[genes])).to_numpy()
+    sample = spots.sample(min(len(spots), SEARCHED_SPOTS), random_state=planned.plan.seed).sort_index()
+    found = find_patterns(list(model.explain(sample)))
     patterns = [pattern for pattern in found if is_unexplained(pattern)][:_MOST_GROUPS]
 
     markers = find_markers(profiles)
@@ -68,7 +72,7 @@ def _collect_assay(run: Run, atlas: AtlasFile, model: Reconstruction, spots: pd.
     rows, histograms = [], []
     for section, own in spots.groupby("section", observed=True):
         tally = Tally(len(own), *profiles.shape)
-        for block in model.blocks(own):
+        for block in model.explain(own):
             tally.add(block)
             marker_counts[block.rows] = block.counts @ is_marker
             for values, pattern in zip(excess, patterns, strict=True):

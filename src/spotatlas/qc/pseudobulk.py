@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from spotatlas.analysis.composition import summarise
-from spotatlas.atlas import storage_keys
-from spotatlas.atlas_file import AtlasFile
-from spotatlas.files import atomic
+from spotatlas.atlas.format import storage_keys
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.core.files import atomic
 
 Writer = Callable[[str, list[str], np.ndarray], None]
 

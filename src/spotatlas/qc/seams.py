@@ -1,18 +1,19 @@
 """Do the chunks agree about the spots that two of them fitted?"""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from spotatlas.fits import Fit
-from spotatlas.messages import counted
+from spotatlas.core.messages import counted
+from spotatlas.engine.fit import Fit
 from spotatlas.plan.selection import Selection
 from spotatlas.qc import verdicts
 from spotatlas.qc.verdicts import Check, verdict, worst
 
 
-def measure_seams(selection: Selection, abundance: np.ndarray, fit_files: Mapping[str, str]) -> pd.DataFrame:
+def measure_seams(selection: Selection, abundance: np.ndarray, fit_files: Mapping[str, Path]) -> pd.DataFrame:
     """A row for each chunk. Its seam spots are those of other chunks that it fitted again."""
     rows, pairs = [], []
     for chunk, file in fit_files.items():

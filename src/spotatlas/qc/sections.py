@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from spotatlas.messages import counted, listing
-from spotatlas.plan.layout import Plan
+from spotatlas.core.messages import counted, listing
+from spotatlas.plan.schema import Plan
 from spotatlas.qc import verdicts
 from spotatlas.qc.unexplained import GeneGroup
 from spotatlas.qc.verdicts import Check, verdict, worst

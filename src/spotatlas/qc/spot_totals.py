@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from spotatlas.atlas_file import AtlasFile
-from spotatlas.messages import counted, listing
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.core.messages import counted, listing
 from spotatlas.qc import verdicts
 from spotatlas.qc.verdicts import Check, verdict
 

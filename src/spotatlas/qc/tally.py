@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import xlogy
 
-from spotatlas.qc.blocks import Block
+from spotatlas.qc.blocks import SpotBlock
 
 BINS_PER_DECADE, DECADES = 10, 4  # of the histogram of log10(1 + counts)
 _N_BINS = BINS_PER_DECADE * DECADES
@@ -21,7 +21,7 @@ class Tally:
         self._moments = np.zeros((3, 3))
         self._n_spots, self._stride = n_spots, -(-n_spots // _PLOTTED_SPOTS)
 
-    def add(self, block: Block) -> None:
+    def add(self, block: SpotBlock) -> None:
         counts, rates = block.counts, block.rates()
         values = counts.data.astype(np.float32)
         spot = np.repeat(np.arange(len(rates)), np.diff(counts.indptr))

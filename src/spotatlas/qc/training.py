@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from spotatlas.fits import Fit, Record
-from spotatlas.messages import counted
-from spotatlas.plan.layout import Device, Plan
+from spotatlas.core.messages import counted
+from spotatlas.core.units import GIB
+from spotatlas.engine.fit import Fit, TrainingRecord
+from spotatlas.plan.schema import Device, Plan
 from spotatlas.qc import verdicts
 from spotatlas.qc.verdicts import WORST_FIRST, Check, Status, verdict, worst
-from spotatlas.units import GIB
 
 _NOTICEABLE_BYTES, _NOTICEABLE_MINUTES = GIB, 10
 _NO_FITS = "Nothing was trained: every section comes from the finished atlas."
@@ -19,7 +20,7 @@ _NO_FITS = "Nothing was trained: every section comes from the finished atlas."
 @dataclass(frozen=True)
 class Training:
     name: str
-    record: Record
+    record: TrainingRecord
     estimated_bytes: int
     estimated_minutes: float
 
@@ -44,7 +45,7 @@ class Training:
         return worst([by_curve, verdicts.SETBACKS.judge(self.record.setbacks), "warn" if is_cut_short else "pass"])
 
 
-def read_trainings(plan: Plan, fit_files: Mapping[str, str], globals_files: Mapping[str, str]) -> list[Training]:
+def read_trainings(plan: Plan, fit_files: Mapping[str, Path], globals_files: Mapping[str, Path]) -> list[Training]:
     trainings = []
     for label, files in (("shared parameters, on chunk", globals_files), ("chunk", fit_files)):
         for name, file in files.items():

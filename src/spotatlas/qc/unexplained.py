@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from spotatlas.qc import verdicts
-from spotatlas.qc.blocks import Block
+from spotatlas.qc.blocks import SpotBlock
 
 SEARCHED_SPOTS = 10_000
 _CANDIDATES, _PATTERNS, _GROUP_SIZE = 1000, 6, 12
@@ -31,7 +31,7 @@ class Pattern:
     def strength(self) -> float:
         return self.coherence * float(np.log2(max(self.fold, 1)))
 
-    def excess(self, block: Block) -> np.ndarray:
+    def excess(self, block: SpotBlock) -> np.ndarray:
         """For each spot, observed over expected counts."""
         observed, expected = _sums(block, self.columns)
         return (observed + 1) / (expected + 1)
@@ -46,7 +46,7 @@ class GeneGroup:
     sections: list[str]  # where it is strongest
 
 
-def find_patterns(sample: Sequence[Block]) -> list[Pattern]:
+def find_patterns(sample: Sequence[SpotBlock]) -> list[Pattern]:
     """The distinct candidates, strongest first. Most are chance; `is_unexplained` tells."""
     n_spots = sum(len(block.rows) for block in sample)
     if n_spots < _LEAST_SPOTS:
@@ -72,14 +72,14 @@ def is_unexplained(pattern: Pattern) -> bool:
     return pattern.strength > verdicts.GROUP_STRENGTH.warn
 
 
-def _residuals(block: Block, genes: np.ndarray | slice = slice(None)) -> np.ndarray:
+def _residuals(block: SpotBlock, genes: np.ndarray | slice = slice(None)) -> np.ndarray:
     """On one scale for all genes, not the fitted one, which is widest for just the genes that are sought."""
     expected = block.expected(genes)
     deviation = np.sqrt(expected + _OVERDISPERSION * (expected**2 + 1))
     return ((block.counts[:, genes].toarray().astype(np.float32) - expected) / deviation).clip(max=_LARGEST_RESIDUAL)
 
 
-def _correlation(sample: Sequence[Block], genes: np.ndarray, n_spots: int) -> np.ndarray:
+def _correlation(sample: Sequence[SpotBlock], genes: np.ndarray, n_spots: int) -> np.ndarray:
     sums, products = np.zeros(len(genes)), np.zeros((len(genes), len(genes)))
     for block in sample:
         residuals = _residuals(block, genes)
@@ -90,11 +90,11 @@ def _correlation(sample: Sequence[Block], genes: np.ndarray, n_spots: int) -> np
     return covariance / np.outer(deviation, deviation)
 
 
-def _sums(block: Block, genes: np.ndarray) -> np.ndarray:
+def _sums(block: SpotBlock, genes: np.ndarray) -> np.ndarray:
     return np.stack([block.counts[:, genes].toarray().sum(axis=1), block.expected(genes).sum(axis=1)])
 
 
-def _fold(sample: Sequence[Block], genes: np.ndarray) -> float:
+def _fold(sample: Sequence[SpotBlock], genes: np.ndarray) -> float:
     observed, expected = np.hstack([_sums(block, genes) for block in sample])
     top = np.argsort((expected - observed) / np.sqrt(expected + 1))[: round(_TOP_SHARE * len(observed))]
     return float((observed[top].sum() + 1) / (expected[top].sum() + 1))

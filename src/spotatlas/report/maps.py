@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from spotatlas.atlas import abundance_key
-from spotatlas.atlas_file import AtlasFile
-from spotatlas.geometry import spot_pitch
+from spotatlas.atlas.format import abundance_key
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.atlas.spacing import spot_pitch
 
 # Before base64, which adds a third. A larger atlas shows a sample of its spots, and smaller images.
 _SPOT_BYTES, _IMAGE_BYTES = 38e6, 13e6

@@ -1,23 +1,19 @@
-"""A methods paragraph for this run, with its references."""
+"""A methods paragraph with its references, written from what the atlas records of its fits."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from spotatlas.analysis.sizes import CLUSTERED_SPOTS, NEIGHBOURS
-from spotatlas.config import Settings
-from spotatlas.messages import counted
-from spotatlas.plan.layout import Plan
+from spotatlas.atlas.format import FittedModel, SignatureOrigin
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.config import Analysis
+from spotatlas.core.messages import counted
+from spotatlas.plan.schema import Plan
+from spotatlas.report.analysis_methods import REFERENCES, describe_analysis
 
 _REFERENCES = {
     "Kleshchevnikov et al. 2022": "Kleshchevnikov V, et al. Cell2location maps fine-grained cell types in spatial "
     "transcriptomics. Nature Biotechnology 40, 661-671 (2022).",
     "Mölder et al. 2021": "Mölder F, et al. Sustainable data analysis with Snakemake. F1000Research 10, 33 (2021).",
-    "Traag et al. 2019": "Traag VA, Waltman L, van Eck NJ. From Louvain to Leiden: guaranteeing well-connected "
-    "communities. Scientific Reports 9, 5233 (2019).",
-    "Pedregosa et al. 2011": "Pedregosa F, et al. Scikit-learn: machine learning in Python. Journal of Machine "
-    "Learning Research 12, 2825-2830 (2011).",
-    "Benjamini and Hochberg 1995": "Benjamini Y, Hochberg Y. Controlling the false discovery rate: a practical and "
-    "powerful approach to multiple testing. Journal of the Royal Statistical Society B 57, 289-300 (1995).",
 }
 _SIGNATURES = {
     "regression": "with cell2location's negative binomial regression, trained on sufficient statistics",
@@ -27,75 +23,97 @@ _SIGNATURES = {
 
 
 def write_methods(
-    settings: Settings, plan: Plan, versions: Mapping[str, str], qc: Mapping[str, Any], answers: Mapping[str, Any]
+    atlas: AtlasFile, plan: Plan, analysis: Analysis, answers: Mapping[str, Any]
 ) -> tuple[str, list[str]]:
-    n_sections = sum(len(assay.sections) for assay in plan.assays)
+    in_use = set(atlas.obs["chunk"])
+    models = [model for model in atlas.models if in_use & set(model.chunks)]
+    cell2location, pyro, torch, ours = (
+        _each(model.training.versions[name] for model in models)
+        for name in ("cell2location", "pyro-ppl", "torch", "spotatlas")
+    )
     sentences = [
-        f"We mapped {len(plan.cell_types)} cell types onto {counted(plan.n_spots, 'spot')} of "
-        f"{counted(n_sections, 'section')} with the cell2location model (Kleshchevnikov et al. 2022; cell2location "
-        f"{versions['cell2location']}, Pyro {versions['pyro-ppl']}, PyTorch {versions['torch']}), run by spotatlas "
-        f"{versions['spotatlas']} under Snakemake {versions['snakemake']} (Mölder et al. 2021) with seed "
-        f"{settings.seed}.",
-        _signatures(settings),
-        *_mapping(settings, plan, qc["fits"]),
-        *_analysis(settings, plan, answers),
+        f"We mapped {len(atlas.cell_types)} cell types onto {counted(len(atlas.obs), 'spot')} of "
+        f"{counted(len(atlas.sections), 'section')} with the cell2location model (Kleshchevnikov et al. 2022; "
+        f"cell2location {cell2location}, Pyro {pyro}, PyTorch {torch}), run by spotatlas {ours} under Snakemake "
+        f"{atlas.about['versions']['snakemake']} (Mölder et al. 2021).",
+        _signatures(atlas.signature_origin),
+        *(
+            sentence
+            for batch in _batches(models)
+            for sentence in _mapping(batch, atlas, is_only=len(batch) == len(models))
+        ),
+        *([f"We left out {counted(plan.n_dropped_spots, 'spot')}."] if plan.n_dropped_spots else []),
+        _scale(atlas, models),
+        *describe_analysis(analysis, plan, answers),
     ]
     text = " ".join(sentences)
-    return text, [reference for citation, reference in _REFERENCES.items() if citation in text]
+    return text, [reference for citation, reference in (_REFERENCES | REFERENCES).items() if citation in text]
 
 
-def _signatures(settings: Settings) -> str:
-    reference, genes = settings.reference, settings.genes
-    if settings.mapping.extend:
-        return "Signatures and gene-level parameters were taken from an earlier fit, whose sections were not refitted."
-    if reference.signatures:
-        return "The cell types' expression signatures were supplied as a table."
-    effects = [name for name in (reference.batch, *reference.covariates) if name and reference.method != "means"]
+def _each(values: Iterable[object]) -> str:
+    return " and ".join(dict.fromkeys(map(str, values)))
+
+
+def _signatures(origin: SignatureOrigin) -> str:
+    if origin.method not in _SIGNATURES:
+        source = "supplied as a table" if origin.method == "given" else "those of an earlier atlas"
+        return f"The cell types' expression signatures were {source}."
+    cutoffs = ("cell_count_cutoff", "cell_percentage_cutoff2", "nonz_mean_cutoff")
     return (
-        f"Signatures were estimated from the single-cell reference {_SIGNATURES[reference.method]}"
-        f"{', adjusting for ' + ', '.join(effects) if effects else ''}, after filtering genes (cell_count_cutoff "
-        f"{genes.cell_count_cutoff}, cell_percentage_cutoff2 {genes.cell_percentage_cutoff2:g}, nonz_mean_cutoff "
-        f"{genes.nonz_mean_cutoff:g}{'; mitochondrial genes removed' if genes.drop_mitochondrial else ''})."
+        f"Signatures were estimated from the single-cell reference {_SIGNATURES[origin.method]}"
+        f"{', adjusting for ' + ', '.join(origin.effects) if origin.effects else ''}, after filtering genes "
+        f"({', '.join(f'{name} {origin.gene_filter[name]:g}' for name in cutoffs)}"
+        f"{'; mitochondrial genes removed' if origin.gene_filter['drop_mitochondrial'] else ''})."
     )
 
 
-def _mapping(settings: Settings, plan: Plan, fits: list[dict[str, Any]]) -> list[str]:
-    sentences = []
-    for assay in plan.assays:
-        if not (n_chunks := sum(chunk.assay == assay.name for chunk in plan.chunks)):
-            continue
-        cells, alpha = settings.mapping.priors(assay.name)
-        which = f"Sections of the assay {assay.name}" if len(plan.assays) > 1 else "Sections"
-        sharing = "sharing their gene and section parameters" if assay.globals_from else "each with its own parameters"
-        how = "jointly" if n_chunks == 1 else f"in {n_chunks} chunks of spots, stratified by section and {sharing},"
-        sentences.append(
-            f"{which} were fitted {how} on {assay.n_genes:,} genes, with N_cells_per_location = {cells:g} and "
-            f"detection_alpha = {alpha:g}."
-        )
-    if fits:
-        engine = "spotatlas's fused engine" if plan.engine == "fused" else "cell2location's own training loop"
-        sentences.append(f"Variational inference used {engine}, for up to {max(fit['steps'] for fit in fits):,} steps.")
-    has_nuclei = settings.nuclei.path or settings.nuclei.column
-    if has_nuclei:
-        sentences.append(f"Nuclei counts informed the fit, with a relative error of {settings.nuclei.error:g}.")
-    if plan.n_dropped_spots:
-        sentences.append(f"We left out {counted(plan.n_dropped_spots, 'spot')}.")
-    scale = "the counted nuclei" if has_nuclei else "the expected mean number of cells per spot"
-    return [*sentences, f"Cell numbers are posterior mean abundances, rescaled to {scale}."]
+def _batches(models: list[FittedModel]) -> list[list[FittedModel]]:
+    """The models that one run fitted to one assay. They have sections in common, and no other run's have."""
+    batches: list[list[FittedModel]] = []
+    for model in models:
+        if batches and set(model.sections) & set(batches[-1][0].sections):
+            batches[-1].append(model)
+        else:
+            batches.append([model])
+    return batches
 
 
-def _analysis(settings: Settings, plan: Plan, answers: Mapping[str, Any]) -> list[str]:
-    sampled = f", on {CLUSTERED_SPOTS:,} random spots whose labels were transferred to their neighbours"
+def _mapping(batch: list[FittedModel], atlas: AtlasFile, *, is_only: bool) -> list[str]:
+    first, n_chunks = batch[0], sum(len(model.chunks) for model in batch)
+    training, names = first.training, first.sections
+    assay = f" of the assay {first.assay}" if atlas.obs["assay"].nunique() > 1 else ""
+    which = "Sections" if is_only else f"{counted(len(names), 'section')}{assay} ({', '.join(names)})"
+    sharing = "sharing their gene and section parameters" if training.shares_globals else "each with its own parameters"
+    how = "jointly" if n_chunks == 1 else f"in {n_chunks} chunks of spots, stratified by section and {sharing},"
+    if training.is_extension:
+        how = f"later, with the gene-level parameters fixed at those of an earlier fit, {how}"
+    engine = "spotatlas's fused engine" if training.engine == "fused" else "cell2location's own training loop"
+    steps = max(model.training.steps or 0 for model in batch)
+    length = f" for up to {steps:,} steps" if steps else ""
     sentences = [
-        "Regions were found by Leiden clustering (Traag et al. 2019) of square-rooted proportions "
-        f"({NEIGHBOURS} neighbours, resolution {settings.analysis.region_resolution:g})"
-        f"{sampled if plan.n_spots > CLUSTERED_SPOTS else ''}, and {counted(len(answers['colocation'][0]), 'group')} "
-        "of co-located types by non-negative matrix factorisation in scikit-learn (Pedregosa et al. 2011)."
+        f"{which} {'was' if len(names) == 1 and not is_only else 'were'} fitted {how} on {len(first.genes):,} genes, "
+        f"with N_cells_per_location = {first.priors['cells_per_spot']:g} and {_alphas(first)}.",
+        f"Variational inference used {engine}{length}, with seed {training.seed}.",
     ]
-    if tested := [row for row in answers["comparisons"] if row["test"]]:
-        tests = " or ".join(sorted({f"{row['test']}-test" for row in tested}))
-        sentences.append(
-            f"Log proportions were compared between conditions ({tests}) with the {tested[0]['unit']} as the "
-            "replicate, and p-values were corrected for the false discovery rate (Benjamini and Hochberg 1995)."
-        )
+    if errors := [model.training.nuclei_error for model in batch if model.training.nuclei_error]:
+        sentences.append(f"Nuclei counts informed the fit, with a relative error of {errors[0]:g}.")
     return sentences
+
+
+def _alphas(model: FittedModel) -> str:
+    by_value: dict[float, list[str]] = {}
+    for section, alpha in zip(model.sections, model.training.detection_alpha, strict=True):
+        by_value.setdefault(alpha, []).append(section)
+    usual = max(by_value, key=lambda alpha: len(by_value[alpha]))
+    others = "; ".join(f"{alpha:g} for {', '.join(names)}" for alpha, names in by_value.items() if alpha != usual)
+    return f"detection_alpha = {usual:g}{f' ({others})' if others else ''}"
+
+
+def _scale(atlas: AtlasFile, models: list[FittedModel]) -> str:
+    """An extension keeps the scale of its assay's first model."""
+    firsts = [atlas.model_of(model.assay) or model for model in models]
+    counted_nuclei = [bool(model.training.nuclei_error) for model in firsts]
+    scales = ["the counted nuclei"] * any(counted_nuclei)
+    scales += ["the expected mean number of cells per spot"] * (not all(counted_nuclei))
+    own = ", or to a section's own mean where that was known" if "cells_per_spot" in atlas.obs else ""
+    return f"Cell numbers are posterior mean abundances, rescaled to {' or '.join(scales)}{own}."

@@ -8,31 +8,58 @@ import numpy as np
 
 from spotatlas.analysis.composition import describe_sections, section_means
 from spotatlas.analysis.design import labels
-from spotatlas.atlas_file import AtlasFile
-from spotatlas.config import Settings
-from spotatlas.files import atomic, read_json, write_text
-from spotatlas.messages import counted
-from spotatlas.plan.describe import describe
-from spotatlas.plan.layout import Plan
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.config import Analysis
+from spotatlas.core.files import atomic, read_json, write_text
+from spotatlas.core.messages import counted
+from spotatlas.core.reading import reading_back
+from spotatlas.core.stage import stage
+from spotatlas.plan.schema import Plan
 from spotatlas.qc import verdicts
 from spotatlas.report import figures
 from spotatlas.report.maps import Maps
 from spotatlas.report.methods import write_methods
 
 
-def write_report(settings: Settings, results: Path) -> None:
-    """Also write methods.txt."""
-    atlas, plan = AtlasFile(results / "atlas.h5ad"), Plan.load(results / "plan.json")
-    qc, answers = read_json(results / "qc.json"), read_json(results / "work/answers.json")
-    regions = np.array(answers["regions"])
-    maps = Maps(atlas, regions, np.load(results / "work/unexplained.npy"))
-    methods, references = write_methods(settings, plan, atlas.read("uns/spotatlas/versions"), qc, answers)
-    write_text(results / "methods.txt", "\n\n".join([methods, *references]) + "\n")
+@stage
+def report(
+    *,
+    atlas: Path,
+    plan: Path,
+    plan_text: Path,
+    qc: Path,
+    answers: Path,
+    unexplained: Path,
+    page: Path,
+    methods: Path,
+    analysis: Analysis,
+) -> None:
+    with reading_back(unexplained):
+        excess = np.load(unexplained)
+    results = AtlasFile(atlas), Plan.load(plan), plan_text.read_text("utf-8"), read_json(qc), read_json(answers), excess
+    _write(*results, analysis, page, methods)
 
-    rate = settings.analysis.false_discovery_rate
+
+def _write(
+    atlas: AtlasFile,
+    plan: Plan,
+    plan_text: str,
+    qc: dict[str, Any],
+    answers: dict[str, Any],
+    excess: np.ndarray,
+    analysis: Analysis,
+    page_file: Path,
+    methods_file: Path,
+) -> None:
+    regions = np.array(answers["regions"])
+    maps = Maps(atlas, regions, excess)
+    methods, references = write_methods(atlas, plan, analysis, answers)
+    write_text(methods_file, "\n\n".join([methods, *references]) + "\n")
+
+    rate = analysis.false_discovery_rate
     page = _template().stream(
         plan=plan,
-        plan_text=describe(plan),
+        plan_text=plan_text,
         date=atlas.read("uns/mod/date"),
         qc=qc,
         limits=verdicts,
@@ -46,7 +73,7 @@ def write_report(settings: Settings, results: Path) -> None:
         maps=maps,
         data=_for_scripts(atlas, qc, maps, n_regions=int(regions.max())),
     )
-    with atomic(results / "report.html") as partial:
+    with atomic(page_file) as partial:
         page.dump(str(partial), encoding="utf-8")
 
 

@@ -1,0 +1,22 @@
+rule examine:
+    """Judge the fit against the counts, and share the counts out among the cell types."""
+    input:
+        INSTALLATION,
+        **PLANNED,
+        fits=all_fits,
+        shared=all_globals,
+        atlas="results/atlas.h5ad",
+    output:
+        qc="results/qc.json",
+        pseudobulk="results/pseudobulk.h5ad",
+        unexplained="results/work/unexplained.npy",
+    log:
+        "logs/examine.log",
+    benchmark:
+        "logs/examine.tsv"
+    conda:
+        "../envs/spotatlas.yaml"
+    resources:
+        **cpu_job(atlas_gib, minutes=120),
+    script:
+        "../scripts/examine.py"

@@ -1,0 +1,1 @@
+"""The format of atlas.h5ad, and its one reader."""

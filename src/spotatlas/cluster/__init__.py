@@ -1,1 +1,0 @@
-"""Where jobs run, and what they ask for."""

@@ -1,0 +1,26 @@
+"""A receipt lies beside a costly file, and says what it was made from."""
+
+from pathlib import Path
+
+from spotatlas.core.errors import UserError
+from spotatlas.core.files import read_json, write_json
+
+
+def write_receipt(receipt: Path, file: Path, fingerprint: str) -> None:
+    write_json(receipt, _contents(file, fingerprint))
+
+
+def is_current(receipt: Path, file: Path, fingerprint: str) -> bool:
+    """Whether the file was made from what has this fingerprint, and has not been cut short since."""
+    return receipt.is_file() and file.is_file() and _says(receipt) == _contents(file, fingerprint)
+
+
+def _contents(file: Path, fingerprint: str) -> dict[str, object]:
+    return {"fingerprint": fingerprint, "bytes": file.stat().st_size}
+
+
+def _says(receipt: Path) -> object:
+    try:
+        return read_json(receipt)
+    except UserError:
+        return None

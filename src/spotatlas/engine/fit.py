@@ -1,0 +1,76 @@
+"""What a training job leaves behind: plain arrays, which later steps read without loading a model."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from spotatlas.core.files import atomic
+from spotatlas.core.lognormal import LogNormal
+from spotatlas.core.reading import reading_back
+
+GROUP_LOADINGS = "z_sr_groups_factors"
+# cell2location's sites, by what their first axis is. All others belong to the genes, or to the whole assay.
+SPOT_SITES = ("n_s_cells_per_location", "b_s_groups_per_location", GROUP_LOADINGS, "w_sf", "detection_y_s")
+SECTION_SITES = (
+    "detection_mean_y_e",
+    "s_g_gene_add_mean",
+    "s_g_gene_add_alpha_e_inv",
+    "s_g_gene_add",
+    "alpha_g_inverse",
+)
+
+
+# Release 0.1.0 saved no versions with a fit, but allowed only these.
+_FIRST_VERSIONS = {"spotatlas": "0.1.0", "cell2location": "0.1.5", "pyro-ppl": "1.9.1", "torch": "2.13.0"}
+
+
+def installed_versions() -> dict[str, str]:
+    """Of the packages that decide a fit's answer."""
+    return {name: version(name) for name in _FIRST_VERSIONS}
+
+
+@dataclass
+class TrainingRecord:
+    """How a fit went."""
+
+    engine: str
+    device: str = ""  # the one really used, such as "cpu (2 threads)" or "cuda (NVIDIA H100)"
+    kernel: str = ""
+    steps: int = 0
+    converged: bool | None = None  # None: the schedule had no stopping rule
+    setbacks: int = 0  # times that a non-finite step was undone
+    seconds: float = 0.0  # of training, over all attempts
+    peak_bytes: int = 0  # on the training device
+    loss_steps: list[int] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=installed_versions)
+
+
+@dataclass
+class Fit:
+    """The posterior of every site, under cell2location's names. Its spots and sections are in the problem's order."""
+
+    sites: dict[str, LogNormal]
+    record: TrainingRecord
+
+    def shared_sites(self, rows: np.ndarray | slice = slice(None)) -> dict[str, LogNormal]:
+        """All but the spot sites, for the sections at `rows`."""
+        sites = {name: site for name, site in self.sites.items() if name not in SPOT_SITES}
+        return {name: site.rows(rows) if name in SECTION_SITES else site for name, site in sites.items()}
+
+    def save(self, path: str | Path) -> None:
+        arrays = {name: np.stack(site) for name, site in self.sites.items()}
+        about = json.dumps({"record": asdict(self.record)})
+        with atomic(path) as partial:
+            np.savez(partial, about=about, allow_pickle=False, **arrays)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        with reading_back(path), Path(path).open("rb") as stream, np.load(stream) as stored:
+            sites = {name: LogNormal(*stored[name]) for name in stored.files if name != "about"}
+            about = json.loads(str(stored["about"]))
+        return cls(sites, TrainingRecord(**{"versions": _FIRST_VERSIONS} | about["record"]))

@@ -1,0 +1,1 @@
+"""One training job: pose the problem, run the engine, and keep what it found."""

@@ -1,0 +1,85 @@
+"""What every stage after the plan works from."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from spotatlas.atlas.format import FittedModel
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.engine.fit import SECTION_SITES, Fit
+from spotatlas.engine.interface import Problem, detection_mean
+from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.inputs.tables.signature_table import read_signatures
+from spotatlas.plan.schema import Plan
+from spotatlas.plan.selection import Selection
+
+
+@dataclass(frozen=True)
+class PlannedAtlas:
+    """It holds no settings: the plan has recorded those that decide a fit."""
+
+    plan: Plan
+    selection: Selection
+    store: SectionStore
+    signatures: pd.DataFrame
+    extended: AtlasFile | None
+
+    @classmethod
+    def load(cls, plan: Path, selection: Path, sections: Path, signatures: Path) -> Self:
+        made = Plan.load(plan)
+        extended = AtlasFile(made.extends) if made.extends else None
+        return cls(made, Selection.load(selection), SectionStore(sections), read_signatures(signatures), extended)
+
+    def earlier_model(self, assay: str) -> FittedModel | None:
+        """The one that this assay's new sections join."""
+        return self.extended.model_of(assay) if self.extended else None
+
+    def assay_signatures(self, assay: str) -> np.ndarray:
+        return self.signatures.loc[self.selection.genes[assay]].to_numpy(np.float32)
+
+    def priors(self, name: str) -> dict[str, float]:
+        """The same for every chunk of an assay, and for every section that joins it later."""
+        if earlier := self.earlier_model(name):
+            return earlier.priors
+        assay = self.plan.assay(name)
+        cells = assay.cells_per_spot
+        mean = detection_mean(self.assay_signatures(name), mean_counts=assay.mean_counts, cells_per_spot=cells)
+        return {"cells_per_spot": cells, "detection_alpha": assay.detection_alpha, "detection_mean": mean}
+
+    def problem(self, spots: pd.DataFrame) -> Problem:
+        """For some rows of `selection.spots`, all of one assay. plan/fingerprints.py must cover all that it reads."""
+        assay, counts = spots["assay"].iloc[0], self.selection.counts(self.store, spots)
+        priors, counted = self.priors(assay), spots["nuclei"].notna().any()
+        known = earlier.sites if (earlier := self.earlier_model(assay)) else {}
+        return Problem(
+            list(counts.values()),
+            self.assay_signatures(assay),
+            cells_per_spot=priors["cells_per_spot"],
+            detection_mean=priors["detection_mean"],
+            detection_alpha=np.array([self.plan.assay(assay).section_alphas[name] for name in counts], np.float32),
+            seed=self.plan.seed,
+            max_steps=self.plan.max_steps,
+            frozen={name: site for name, site in known.items() if name not in SECTION_SITES},
+            nuclei=spots["nuclei"].to_numpy(np.float32) if counted else None,
+            nuclei_error=self.plan.nuclei_error if counted else None,
+        )
+
+    def globals_problem(self, chunk: str) -> Problem:
+        return self.problem(self.selection.fitted_in(chunk, with_seam=False))
+
+    def chunk_problem(self, chunk: str, shared: Fit | None) -> Problem:
+        """With `shared`, every chunk starts its spots afresh, the first one too, so that all are treated alike."""
+        problem = self.problem(self.selection.fitted_in(chunk))
+        if not shared:
+            return problem
+        first = self.plan.assay(self.plan.chunk(chunk).assay).globals_from
+        rows = pd.Index(self.selection.sections_in(str(first))).get_indexer(self.selection.sections_in(chunk))
+        return replace(problem, frozen=shared.shared_sites(rows))
+
+
+def by_chunk(files: list[Path]) -> dict[str, Path]:
+    """A fit's file is named after its chunk."""
+    return {file.stem: file for file in files}

@@ -1,0 +1,76 @@
+"""The stages that write signatures.csv."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.config import Genes, Reference
+from spotatlas.core.files import atomic
+from spotatlas.core.logs import log
+from spotatlas.core.reading import reading_back
+from spotatlas.core.receipts import write_receipt
+from spotatlas.core.stage import stage
+from spotatlas.engine.interface import Hardware
+from spotatlas.fitting.checkpoints import checkpoint_file
+from spotatlas.inputs.reference.summary import ReferenceSummary, load_reference_cells
+from spotatlas.inputs.tables.signature_table import read_signatures, write_signatures
+from spotatlas.plan.schema import Plan
+
+
+@stage
+def take_signatures(*, plan: Path, summary: list[Path], signatures: Path, receipt: Path) -> None:
+    """Those that need no training."""
+    made = Plan.load(plan)
+    write_signatures(untrained_signatures(made, summary), signatures)
+    write_receipt(receipt, signatures, made.signatures_fingerprint)
+
+
+def untrained_signatures(plan: Plan, summary: list[Path]) -> pd.DataFrame:
+    """The cluster means if there is a reference's summary, and else the extended atlas's or the user's own."""
+    if summary:
+        cells = ReferenceSummary.load(summary[0])
+        return _table(cells.cluster_means(), cells)
+    return AtlasFile(plan.extends).signatures if plan.extends else read_signatures(plan.reference)
+
+
+@stage
+def fit_reference(
+    *,
+    plan: Path,
+    summary: list[Path],
+    signatures: Path,
+    receipt: Path,
+    reference: Reference,
+    genes: Genes,
+    checkpoints: Path,
+    hardware: Hardware,
+) -> None:
+    made, cells = Plan.load(plan), ReferenceSummary.load(summary[0])
+    done = checkpoint_file(checkpoints, cells.fingerprint(), reference.method, str(made.seed)).with_suffix(".npy")
+    if done.exists():
+        log.info("These cells were fitted with these settings before: reusing %s", done)
+    else:
+        values = _regress(cells, reference, genes, hardware, made.seed)
+        with atomic(done) as partial:
+            np.save(partial, values)
+    with reading_back(done):
+        values = np.load(done)
+    write_signatures(_table(values, cells), signatures)
+    write_receipt(receipt, signatures, made.signatures_fingerprint)
+
+
+def _regress(cells: ReferenceSummary, reference: Reference, genes: Genes, hardware: Hardware, seed: int) -> np.ndarray:
+    if reference.method == "cell2location":
+        from spotatlas.engine.stock import fit_stock_regression
+
+        return fit_stock_regression(load_reference_cells(reference, genes), hardware=hardware, seed=seed)
+    from spotatlas.engine.regression import fit_regression
+
+    return fit_regression(cells, start=cells.cluster_means(), hardware=hardware, seed=seed)
+
+
+def _table(values: np.ndarray, cells: ReferenceSummary) -> pd.DataFrame:
+    """Genes x types, from types x genes."""
+    return pd.DataFrame(values.T.astype(np.float32), index=cells.genes["name"], columns=cells.cell_types)

@@ -1,0 +1,57 @@
+"""The stages that fit the mapping model."""
+
+from pathlib import Path
+
+from spotatlas.core.receipts import write_receipt
+from spotatlas.core.stage import stage
+from spotatlas.engine.fit import Fit
+from spotatlas.engine.interface import Hardware, Problem
+from spotatlas.fitting.checkpoints import finished_fit, train
+from spotatlas.fitting.planned import PlannedAtlas
+from spotatlas.fitting.upgrade import first_release_checkpoint
+
+
+@stage
+def fit_globals(
+    *,
+    plan: Path,
+    selection: Path,
+    sections: Path,
+    signatures: Path,
+    fit: Path,
+    receipt: Path,
+    chunk: str,
+    checkpoints: Path,
+    hardware: Hardware,
+) -> None:
+    planned = PlannedAtlas.load(plan, selection, sections, signatures)
+    _solve(planned, chunk, planned.globals_problem(chunk), hardware, checkpoints).save(fit)
+    write_receipt(receipt, fit, planned.plan.assay(planned.plan.chunk(chunk).assay).globals_fingerprint)
+
+
+@stage
+def fit_chunk(
+    *,
+    plan: Path,
+    selection: Path,
+    sections: Path,
+    signatures: Path,
+    shared: list[Path],
+    fit: Path,
+    receipt: Path,
+    chunk: str,
+    checkpoints: Path,
+    hardware: Hardware,
+) -> None:
+    """`shared` holds the fit of the assay's shared parameters, if its chunks have any."""
+    planned = PlannedAtlas.load(plan, selection, sections, signatures)
+    problem = planned.chunk_problem(chunk, Fit.load(shared[0]) if shared else None)
+    _solve(planned, chunk, problem, hardware, checkpoints).save(fit)
+    write_receipt(receipt, fit, planned.plan.chunk(chunk).fingerprint)
+
+
+def _solve(planned: PlannedAtlas, chunk: str, problem: Problem, hardware: Hardware, checkpoints: Path) -> Fit:
+    earlier = first_release_checkpoint(planned, chunk, problem, checkpoints)
+    if earlier and (fit := finished_fit(earlier)):
+        return fit
+    return train(problem, planned.plan.engine, hardware, checkpoints)

@@ -1,0 +1,143 @@
+"""Take over what release 0.1.0 trained. It wrote no receipts, so each file gets one if it can be shown to be current.
+
+The paths in this file are that release's, and do not follow the rules'.
+"""
+
+import filecmp
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from spotatlas.atlas.format import abundance_key
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.core.digests import digest
+from spotatlas.core.errors import UserError
+from spotatlas.core.logs import log
+from spotatlas.core.reading import reading_back
+from spotatlas.core.receipts import write_receipt
+from spotatlas.core.stage import stage
+from spotatlas.engine.fit import Fit
+from spotatlas.engine.interface import Problem
+from spotatlas.fitting.planned import PlannedAtlas
+from spotatlas.fitting.signatures import untrained_signatures
+from spotatlas.inputs.reference.summary import ReferenceSummary
+from spotatlas.inputs.tables.signature_table import read_signatures
+from spotatlas.plan.schema import Plan
+
+_CHECKPOINTS = "[0-9a-f]" * 32 + ".npz"
+_SECONDS_TO_COPY = 5  # a copied project's files are this far apart in time, in any order
+
+
+@stage
+def keep_first_release_fits(*, plan: Path, selection: Path, sections: Path, summary: list[Path], results: Path) -> None:
+    signatures, receipt = results / "signatures.csv", results / "work/signatures.json"
+    if not signatures.exists() or receipt.exists():
+        return
+    try:
+        made = Plan.load(plan)
+        if not _signatures_are_current(made, summary, results):
+            return
+        planned = PlannedAtlas.load(plan, selection, sections, signatures)
+        for assay in made.assays:
+            _keep_fits(planned, assay.name, results)
+        write_receipt(receipt, signatures, made.signatures_fingerprint)
+    except UserError as error:
+        log.warning("The results of the earlier release cannot be read, and will be made again: %s", error)
+
+
+def _signatures_are_current(plan: Plan, summary: list[Path], results: Path) -> bool:
+    signatures, earlier = results / "signatures.csv", results / "work/reference.npz"
+    stored = read_signatures(signatures).astype(np.float32)
+    if not summary or plan.signature_origin.method == "means":
+        return stored.equals(untrained_signatures(plan, summary).astype(np.float32))
+    if not (earlier.exists() and (results / "atlas.h5ad").exists()):
+        return False
+    atlas, now = AtlasFile(results / "atlas.h5ad"), ReferenceSummary.load(summary[0])
+    with reading_back(earlier), np.load(earlier) as before:
+        numbers = digest(before["groups"], before["n_cells"], before["sums"], tuple(before["histogram"]))
+    return (
+        numbers == now.fingerprint()
+        and (list(stored.index), list(stored.columns)) == (list(now.genes["name"]), now.cell_types)
+        and stored.equals(atlas.signatures)
+        and (atlas.signature_origin.method, atlas.about["config"]["seed"]) == (plan.signature_origin.method, plan.seed)
+        # Or the reference changed after the atlas was made, and only `snakemake plan` has seen that.
+        and earlier.stat().st_mtime < atlas.path.stat().st_mtime + _SECONDS_TO_COPY
+    )
+
+
+def _keep_fits(planned: PlannedAtlas, name: str, results: Path) -> None:
+    assay, checkpoints = planned.plan.assay(name), results / "work/checkpoints"
+    # The checkpoints say exactly what was fitted, but users may delete them.
+    by_atlas = not any(checkpoints.glob(_CHECKPOINTS)) and _atlas_agrees(planned, name, results)
+
+    def keep(file: Path, chunk: str, problem: Problem, fingerprint: str) -> bool:
+        twin = first_release_checkpoint(planned, chunk, problem, checkpoints)
+        if is_current := file.exists() and (by_atlas or bool(twin and filecmp.cmp(twin, file, shallow=False))):
+            write_receipt(file.with_suffix(".json"), file, fingerprint)
+            log.info("Keeping %s from the earlier release", file)
+        return is_current
+
+    shared = None
+    if first := assay.globals_from:
+        file = results / f"work/globals/{first}.npz"
+        if not keep(file, first, planned.globals_problem(first), assay.globals_fingerprint):
+            return
+        shared = Fit.load(file)
+    for chunk in planned.plan.chunks:
+        if chunk.assay == name:
+            problem = planned.chunk_problem(chunk.name, shared)
+            keep(results / f"work/fits/{chunk.name}.npz", chunk.name, problem, chunk.fingerprint)
+
+
+def _atlas_agrees(planned: PlannedAtlas, name: str, results: Path) -> bool:
+    """Whether the finished atlas was made from the stored fits, and from the spots and settings that are planned."""
+    plan, files = planned.plan, {chunk.name: results / f"work/fits/{chunk.name}.npz" for chunk in planned.plan.chunks}
+    if not all(path.exists() for path in [results / "atlas.h5ad", *files.values()]):
+        return False
+    atlas, assay, spots = AtlasFile(results / "atlas.h5ad"), plan.assay(name), planned.selection.spots
+    columns = ["section", "barcode", "chunk", "nuclei"]
+    before = atlas.obs.rename(columns={"mapped_counts": "total"}).reindex(columns=[*columns, "total"])
+    if not np.array_equal(before.astype(str), spots[[*columns, "total"]].astype(str)):
+        return False
+    models = [model for model in atlas.models if model.assay == name and set(model.chunks) <= set(files)]
+    means = pd.DataFrame(atlas.values(abundance_key("means")))
+    return (
+        atlas.about["config"]["mapping"].get("max_steps") == plan.max_steps
+        and atlas.signatures.equals(planned.signatures.astype(np.float32))
+        and all(
+            (model.genes, model.priors) == (planned.selection.genes[name], planned.priors(name))
+            and (model.training.engine, model.training.seed) == (plan.engine, plan.seed)
+            and model.training.detection_alpha == [assay.section_alphas[section] for section in model.sections]
+            and model.training.shares_globals == bool(assay.globals_from)
+            and model.training.nuclei_error in (None, plan.nuclei_error)
+            for model in models
+        )
+        and all(_holds(means, planned, chunk, files[chunk]) for model in models for chunk in model.chunks)
+    )
+
+
+def _holds(means: pd.DataFrame, planned: PlannedAtlas, chunk: str, file: Path) -> bool:
+    fitted, found = planned.selection.fitted_in(chunk), Fit.load(file).sites["w_sf"].mean()
+    is_own = (fitted["chunk"] == chunk).to_numpy()
+    return len(found) == len(fitted) and np.allclose(found[is_own], means.loc[fitted.index[is_own]], rtol=1e-5, atol=0)
+
+
+def first_release_checkpoint(planned: PlannedAtlas, chunk: str, problem: Problem, checkpoints: Path) -> Path | None:
+    """Where that release kept its finished fit of this problem, if it did."""
+    if not any(checkpoints.glob(_CHECKPOINTS)):
+        return None
+    priors = float(problem.cells_per_spot), float(problem.detection_mean), problem.nuclei_error
+    sizes = list(zip(planned.selection.sections_in(chunk), map(len, problem.sections), strict=False))
+    about = "0.1.0", planned.plan.engine, priors, problem.seed, problem.max_steps, sizes, sorted(problem.frozen)
+    hashed = hashlib.sha256(repr(about).encode())
+    frozen = [np.stack(problem.frozen[site]) for site in sorted(problem.frozen)]
+    for array in (problem.signatures, problem.detection_alpha, *frozen, problem.nuclei):
+        hashed.update(b"" if array is None else array.tobytes())
+    for section in problem.sections:
+        for block in section.blocks():
+            for part in (block.indptr, block.indices, block.data):
+                hashed.update(part)
+    path = checkpoints / f"{hashed.hexdigest()[:32]}.npz"
+    return path if path.exists() else None

@@ -1,0 +1,1 @@
+"""Gene names, and the genes that the reference and the sections share."""

@@ -1,0 +1,1 @@
+"""Count matrices on disk, read in tiles and checked."""

@@ -1,0 +1,126 @@
+"""Count matrices on disk, read in tiles of bounded size whichever way they are stored."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import h5py
+import numpy as np
+from scipy import sparse
+
+from spotatlas.core.reading import reading
+
+TILE_ENTRIES = 4_000_000
+_SAMPLE_WINDOWS = 64
+_WINDOW_ENTRIES = 2_000
+
+
+class Tile(NamedTuple):
+    """Some entries of consecutive rows, at the matrix's full width. A matrix is the sum of its tiles."""
+
+    first_row: int
+    values: sparse.csr_matrix
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.first_row, self.first_row + self.values.shape[0])
+
+
+class Matrix(Protocol):
+    """Spots or cells in rows, genes in columns."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    def tiles(self) -> Iterator[Tile]: ...
+
+
+def spans(pointers: np.ndarray, most: int = TILE_ENTRIES) -> Iterator[tuple[int, int]]:
+    """Cut a compressed axis into consecutive ranges of at most `most` entries, or of one line if it is longer."""
+    start = 0
+    while start < len(pointers) - 1:
+        stop = max(start + 1, int(np.searchsorted(pointers, pointers[start] + most, side="right")) - 1)
+        yield start, stop
+        start = stop
+
+
+def _computable(values: np.ndarray) -> np.ndarray:
+    """SciPy has no half floats and no foreign byte order, and narrow integers overflow when added."""
+    if values.dtype.kind == "f":
+        return values.astype(np.float32 if values.itemsize <= 4 else np.float64, copy=False)
+    return values.astype(np.int32 if np.can_cast(values.dtype, np.int32) else np.int64, copy=False)
+
+
+@dataclass(frozen=True)
+class SparseMatrix:
+    """An HDF5 group of `data`, `indices` and `indptr`."""
+
+    file: Path
+    group: h5py.Group
+    shape: tuple[int, int]
+    by_column: bool = False
+    tile_entries: int = TILE_ENTRIES
+
+    def tiles(self) -> Iterator[Tile]:
+        n_lines, width = self.shape[::-1] if self.by_column else self.shape
+        with reading(self.file, "a count matrix"):
+            data, indices = self.group["data"], self.group["indices"]
+            pointers = self.group["indptr"][:].astype(np.int64)
+            if len(pointers) != n_lines + 1 or (np.diff(pointers) < 0).any():
+                raise ValueError("its index does not fit its shape")
+            for start, stop in spans(pointers, self.tile_entries):
+                entries = slice(pointers[start], pointers[stop])
+                lines = sparse.csr_matrix(
+                    (_computable(data[entries]), indices[entries], pointers[start : stop + 1] - pointers[start]),
+                    shape=(stop - start, width),
+                )
+                lines.check_format(full_check=True)
+                if self.by_column:
+                    rows = lines.T.tocsr()
+                    yield Tile(0, sparse.csr_matrix((rows.data, rows.indices + start, rows.indptr), shape=self.shape))
+                else:
+                    yield Tile(start, lines)
+
+    def sample(self) -> np.ndarray:
+        """Non-zero values from all over the matrix."""
+        with reading(self.file, "a count matrix"):
+            data = self.group["data"]
+            step = max(_WINDOW_ENTRIES, len(data) // _SAMPLE_WINDOWS)
+            values = np.concatenate([data[start : start + _WINDOW_ENTRIES] for start in range(0, len(data) + 1, step)])
+        return values[values != 0]
+
+
+@dataclass(frozen=True)
+class DenseMatrix:
+    file: Path
+    dataset: h5py.Dataset
+    tile_entries: int = TILE_ENTRIES
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.dataset.shape
+
+    def tiles(self) -> Iterator[Tile]:
+        n_rows, n_genes = self.shape
+        # Whole HDF5 chunks, so that none is decompressed twice.
+        chunk_rows, chunk_columns = self.dataset.chunks or (1, n_genes)
+        height = max(1, self.tile_entries // (n_genes * chunk_rows)) * chunk_rows
+        width = max(1, self.tile_entries // (height * chunk_columns)) * chunk_columns
+        with reading(self.file, "a count matrix"):
+            for top in range(0, n_rows, height):
+                for left in range(0, n_genes, width):
+                    dense = _computable(self.dataset[top : top + height, left : left + width])
+                    filled = dense != 0
+                    places = np.flatnonzero(filled)
+                    columns = places.astype(np.int32) % dense.shape[1] + left
+                    pointers = np.concatenate([[0], np.count_nonzero(filled, axis=1).cumsum()])
+                    shape = (len(dense), n_genes)
+                    yield Tile(top, sparse.csr_matrix((dense.ravel()[places], columns, pointers), shape=shape))
+
+    def sample(self) -> np.ndarray:
+        """Non-zero values from all over the matrix."""
+        n_rows = self.shape[0]
+        with reading(self.file, "a count matrix"):
+            values = np.concatenate([self.dataset[row] for row in range(0, n_rows, max(1, n_rows // 16))])
+        return values[values != 0]

@@ -1,0 +1,1 @@
+"""The single-cell reference becomes the statistics that the regression needs."""

@@ -1,0 +1,1 @@
+"""Sections in any format become one store of checked counts."""

@@ -1,0 +1,83 @@
+"""Histology images, reduced to what a report needs."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+import numpy as np
+import PIL.Image
+
+from spotatlas.config.limits import MAX_IMAGE_PIXELS
+from spotatlas.core.errors import UserError
+from spotatlas.core.reading import reading
+
+LONGEST_SIDE = 600
+_CURE = "Use Space Ranger's tissue_lowres_image.png, or remove the image: a section needs none."
+
+
+@dataclass(frozen=True)
+class Image:
+    pixels: np.ndarray
+    """Rows x columns x RGB, as uint8."""
+    scale: float
+    """Pixels of this image for each full-resolution pixel."""
+
+
+def scale_factor(factors: Mapping[str, Any], key: str) -> float | None:
+    """One of Space Ranger's scale factors, if it is there and is a positive number."""
+    try:
+        value = float(np.asarray(factors[key]).item())
+    except (KeyError, TypeError, ValueError):
+        return None
+    return value if 0 < value < math.inf else None
+
+
+def image_from_file(path: Path, stream: IO[bytes], scale: float) -> Image:
+    with (
+        reading(path, "an image", _CURE),
+        warnings.catch_warnings(action="ignore", category=PIL.Image.DecompressionBombWarning),
+    ):
+        try:
+            picture = PIL.Image.open(stream)
+        except PIL.Image.DecompressionBombError:
+            raise _too_large(path) from None
+        if picture.width * picture.height > MAX_IMAGE_PIXELS:
+            raise _too_large(path)
+        if picture.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
+            return _reduced(_from_array(np.asarray(picture)), scale)
+        return _reduced(picture, scale)
+
+
+def image_from_dataset(path: Path, dataset: h5py.Dataset, scale: float) -> Image:
+    where = f"{path}: {dataset.name.lstrip('/')}"
+    if math.prod(dataset.shape[:2]) > MAX_IMAGE_PIXELS:
+        raise _too_large(where)
+    with reading(where, "an image", _CURE):
+        # Skipping pixels keeps a large image of floats out of memory.
+        step = max(1, max(dataset.shape[:2]) // (2 * LONGEST_SIDE))
+        return _reduced(_from_array(dataset[::step][:, ::step]), scale / step)
+
+
+def _too_large(where: str | Path) -> UserError:
+    return UserError(f"{where} is over the limit of {MAX_IMAGE_PIXELS // 10**6} megapixels for an image. {_CURE}")
+
+
+def _from_array(pixels: np.ndarray) -> PIL.Image.Image:
+    if pixels.ndim == 3:
+        pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
+    if pixels.dtype != np.uint8:
+        pixels = np.nan_to_num(pixels.astype(np.float32))
+        white = 1 if pixels.max() <= 1.5 else max(255, pixels.max())
+        pixels = np.rint(np.clip(pixels / white, 0, 1) * 255).astype(np.uint8)
+    return PIL.Image.fromarray(pixels)
+
+
+def _reduced(picture: PIL.Image.Image, scale: float) -> Image:
+    picture = picture.convert("RGB")
+    longest = max(picture.size)
+    picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    return Image(np.asarray(picture), scale * max(picture.size) / longest)

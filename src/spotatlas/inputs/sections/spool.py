@@ -1,0 +1,72 @@
+"""Put a matrix's rows in another order without holding it in memory, by way of scratch files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from spotatlas.inputs.matrices.tiles import Tile
+
+# Spots x genes of one bucket, which bounds its memory even if no count is zero.
+BUCKET_CELLS = 16_000_000
+
+
+def narrowest(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.min_scalar_type(values.max(initial=0)))
+
+
+class Spool:
+    """Deals tiles into buckets of consecutive output rows. Each list in `orders` is one output: its rows, in order."""
+
+    def __init__(
+        self, folder: Path, orders: list[np.ndarray], *, n_rows: int, n_genes: int, bucket_cells: int = BUCKET_CELLS
+    ) -> None:
+        self._folder = folder
+        self._n_genes = n_genes
+        self._bucket = np.full(n_rows, -1)
+        self._place = np.zeros(n_rows, dtype=np.int64)
+        self._heights: list[int] = []
+        self._buckets_of: list[range] = []
+        height = max(1, bucket_cells // n_genes)
+        for order in orders:
+            first = len(self._heights)
+            buckets, self._place[order] = np.divmod(np.arange(len(order)), height)
+            self._bucket[order] = first + buckets
+            self._heights += np.bincount(buckets).tolist()
+            self._buckets_of.append(range(first, len(self._heights)))
+        self._pieces = np.zeros(len(self._heights), dtype=np.int64)
+
+    def add(self, tile: Tile) -> None:
+        buckets, places = self._bucket[tile.rows], self._place[tile.rows]
+        wanted = np.flatnonzero((buckets >= 0) & (np.diff(tile.values.indptr) > 0))
+        wanted = wanted[np.argsort(buckets[wanted], kind="stable")]
+        for rows in np.split(wanted, np.flatnonzero(np.diff(buckets[wanted])) + 1) if len(wanted) else []:
+            piece, bucket = tile.values[rows], buckets[rows[0]]
+            with (self._folder / str(bucket)).open("ab") as file:
+                for array in (places[rows], np.diff(piece.indptr), piece.indices, piece.data):
+                    np.save(file, narrowest(array))
+            self._pieces[bucket] += 1
+
+    def drain(self, output: int) -> Iterator[sparse.csr_matrix]:
+        """One output's rows, in consecutive blocks. They can be taken once."""
+        return (self._take(bucket) for bucket in self._buckets_of[output])
+
+    def _take(self, bucket: int) -> sparse.csr_matrix:
+        shape = (self._heights[bucket], self._n_genes)
+        if not self._pieces[bucket]:
+            return sparse.csr_matrix(shape, dtype=np.int32)
+        path = self._folder / str(bucket)
+        with path.open("rb") as file:
+            pieces = [[np.load(file) for _ in range(4)] for _ in range(self._pieces[bucket])]
+        path.unlink()
+        places, lengths, indices, data = (
+            np.concatenate(arrays, dtype=np.int32) for arrays in zip(*pieces, strict=True)
+        )
+        parts = sparse.csr_matrix((data, indices, np.append(0, lengths.cumsum())), shape=(len(places), self._n_genes))
+        # A row comes in several parts if the matrix was stored by column. Side by side, they are that row.
+        parts = parts[np.argsort(places, kind="stable")]
+        ends = np.append(0, np.bincount(places, minlength=shape[0]).cumsum())
+        block = sparse.csr_matrix((parts.data, parts.indices, parts.indptr[ends]), shape=shape)
+        block.sum_duplicates()
+        return block

@@ -1,0 +1,179 @@
+"""The ingested sections: one HDF5 file each, and index.json to say which is which.
+
+A file is named after its contents and never changed, so the last atlas keeps its counts until a new one replaces it.
+"""
+
+import hashlib
+import io
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from spotatlas.core.digests import file_digest
+from spotatlas.core.files import read_json
+from spotatlas.core.reading import reading_back
+from spotatlas.inputs.matrices.tiles import spans
+from spotatlas.inputs.sections.images import Image
+from spotatlas.inputs.sections.source import RawSection
+
+_CHUNK_ENTRIES = 2**16
+
+
+class StoredSection:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def genes(self) -> pd.DataFrame:
+        """`symbol` and `id` of each stored gene, "" where unknown."""
+        return self._table("genes")
+
+    def spots(self) -> pd.DataFrame:
+        """`barcode`, `x` and `y` of each stored spot, in order of barcode."""
+        return self._table("spots")
+
+    def obs(self) -> pd.DataFrame:
+        """The section's own other columns, in the same rows as `spots`."""
+        return self._table("obs").drop(columns="barcode")
+
+    def excluded(self) -> pd.DataFrame:
+        """The `barcode` of each spot that was left out."""
+        return self._table("excluded")
+
+    def counts(self, columns: np.ndarray, rows: np.ndarray | None = None) -> "SectionCounts":
+        """Of the genes at `columns`, in the sorted `rows`."""
+        if rows is None:
+            with self.open() as file:
+                rows = np.arange(len(file["indptr"]) - 1)
+        return SectionCounts(self, np.asarray(columns), np.asarray(rows))
+
+    def image(self) -> Image | None:
+        with self.open() as file:
+            return Image(file["image"][:], float(file["image"].attrs["scale"])) if "image" in file else None
+
+    def spot_diameter(self) -> float | None:
+        """In full-resolution pixels."""
+        with self.open() as file:
+            return float(file.attrs["spot_diameter"]) if "spot_diameter" in file.attrs else None
+
+    @contextmanager
+    def open(self) -> Iterator[h5py.File]:
+        # Many jobs read at once and none writes; some cluster file systems cannot lock.
+        with reading_back(self.path), h5py.File(self.path, "r", locking=False) as file:
+            yield file
+
+    def _table(self, key: str) -> pd.DataFrame:
+        with self.open() as file:
+            return pd.read_parquet(io.BytesIO(file[key][:].tobytes()), use_threads=False)
+
+
+@dataclass(frozen=True)
+class SectionCounts:
+    """Some spots and genes of a stored section. Every stage reads counts through this."""
+
+    section: StoredSection
+    columns: np.ndarray
+    rows: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def blocks(self) -> Iterator[sparse.csr_matrix]:
+        """As int32, in consecutive blocks of bounded size. Within a row, indices are sorted only if `columns` is."""
+        with self.section.open() as file:
+            pointers, n_genes = file["indptr"][:], file.attrs["n_genes"]
+            for start, stop in spans(pointers):
+                wanted = self.rows[np.searchsorted(self.rows, start) : np.searchsorted(self.rows, stop)]
+                if not len(wanted):
+                    continue
+                span = pointers[wanted[0] : wanted[-1] + 2]
+                data, indices = (file[key][span[0] : span[-1]].astype(np.int32) for key in ("data", "indices"))
+                block = sparse.csr_matrix((data, indices, span - span[0]), shape=(len(span) - 1, n_genes))
+                if len(wanted) < block.shape[0]:
+                    block = block[wanted - wanted[0]]
+                yield block if np.array_equal(self.columns, np.arange(n_genes)) else block[:, self.columns]
+
+
+class SectionStore:
+    def __init__(self, index: str | Path) -> None:
+        self._folder, contents = Path(index).parent, read_json(index)
+        self._entries = {entry["section"]: entry for entry in contents["sections"]}
+        self.names: list[str] = list(self._entries)
+        self.warnings: list[str] = contents["warnings"]
+
+    def __getitem__(self, name: str) -> StoredSection:
+        return StoredSection(self._folder / self._entries[name]["file"])
+
+    def assay(self, name: str) -> str:
+        return self._entries[name]["assay"]
+
+    @cached_property
+    def excluded(self) -> pd.DataFrame:
+        """`section`, `barcode` and `reason` of the spots that `spots.exclude` removed."""
+        rows = [
+            (name, barcode, "listed in spots.exclude")
+            for name, entry in self._entries.items()
+            if entry["n_excluded"]
+            for barcode in self[name].excluded()["barcode"]
+        ]
+        return pd.DataFrame(rows, columns=["section", "barcode", "reason"])
+
+    def remove_unlisted_files(self) -> None:
+        """Those of earlier runs."""
+        for path in set(self._folder.glob("section-*.h5")) - {self[name].path for name in self.names}:
+            path.unlink()
+
+
+def safe_name(section: str, suffix: str = "") -> str:
+    """A name that is safe in any file system and shell, and differs for `S1` and `s1`."""
+    readable = re.sub(r"[^A-Za-z0-9]+", "_", section)[:40]
+    return f"section-{readable}-{hashlib.sha256(section.encode()).hexdigest()[:12]}{suffix}"
+
+
+def write_section(
+    folder: Path, section: RawSection, genes: pd.DataFrame, blocks: Iterable[sparse.csr_matrix], *, largest_count: int
+) -> tuple[Path, np.ndarray]:
+    """Write one section's file. Return it, and the total count of each spot."""
+    tables = {
+        "genes": genes,
+        "spots": section.spots,
+        "obs": _without_unused_categories(section.obs).assign(barcode=section.spots["barcode"]),
+        "excluded": pd.DataFrame({"barcode": section.excluded}, dtype=object),
+    }
+    path = folder / safe_name(section.name, ".h5")
+    with h5py.File(path, "w", locking=False) as file:
+        for key, table in tables.items():
+            file[key] = np.frombuffer(table.to_parquet(index=False), dtype=np.uint8)
+        file.attrs["n_genes"] = len(genes)
+        if section.spot_diameter:
+            file.attrs["spot_diameter"] = section.spot_diameter
+        if section.image:
+            file["image"] = section.image.pixels
+            file["image"].attrs["scale"] = section.image.scale
+
+        for key, largest in (("data", largest_count), ("indices", len(genes))):
+            file.create_dataset(key, (0,), np.min_scalar_type(largest), maxshape=(None,), chunks=(_CHUNK_ENTRIES,))
+        lengths, totals = [], []
+        for block in blocks:
+            for dataset, values in ((file["data"], block.data), (file["indices"], block.indices)):
+                start = len(dataset)
+                dataset.resize((start + block.nnz,))
+                dataset[start:] = values.astype(dataset.dtype)
+            lengths.append(np.diff(block.indptr))
+            totals.append(np.asarray(block.sum(axis=1)).ravel())
+        file["indptr"] = np.append(0, np.concatenate(lengths).cumsum(dtype=np.int64))
+    return path.rename(path.with_stem(f"{path.stem}-{file_digest(path)[:12]}")), np.concatenate(totals)
+
+
+def _without_unused_categories(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.copy()
+    for key in table.select_dtypes("category"):
+        table[key] = table[key].cat.remove_unused_categories()
+    return table

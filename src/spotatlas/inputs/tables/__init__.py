@@ -1,0 +1,1 @@
+"""Users' tables of spots and of signatures."""

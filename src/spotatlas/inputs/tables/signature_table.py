@@ -1,0 +1,128 @@
+"""Tables of signatures: genes in rows, cell types in columns."""
+
+import re
+from itertools import islice
+from pathlib import Path
+from statistics import median_high
+
+import numpy as np
+import pandas as pd
+
+from spotatlas.config.limits import MAX_CELL_TYPES, MAX_GENES, MIN_CELL_TYPES, MIN_SHARED_GENES
+from spotatlas.core.errors import UserError
+from spotatlas.core.files import atomic
+from spotatlas.core.messages import counted, listing
+from spotatlas.core.numbers import read_numbers
+from spotatlas.core.tables import ROWS_SEARCHED_FOR_HEADER, Row, readings, tabulate
+from spotatlas.inputs.genes.names import dates_among, gene_table
+
+_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+_GENE_HEADERS = ("gene", "genes")
+_MOST_VALUES_NAMED = 5
+
+
+def read_signatures(path: str | Path) -> pd.DataFrame:
+    """Genes x cell types, as floats."""
+    header, rows = _header_and_rows(path)
+    position = _gene_column(header, rows)
+    types = [name for i, name in enumerate(header) if name and i != position]
+    _check_size(path, n_genes=len(rows), n_types=len(types))
+    header[position] = " "  # cells are trimmed, so no type has this name
+    text = tabulate(path, header, rows)
+    genes = text.pop(" ")
+    problems = [
+        f"{path}, line {line}: the gene has no name. Name it, or delete the row."
+        for line in genes.index[genes == ""][:1]
+    ]
+    if len(repeated := genes[genes.duplicated() & genes.ne("")].unique()):
+        dates = " A spreadsheet has turned some names into dates." if dates_among(repeated) else ""
+        problems.append(f"{path} repeats the gene {listing(repeated)}.{dates} Keep one row for each gene.")
+
+    table = pd.DataFrame(read_numbers(text.to_numpy()), index=genes.tolist(), columns=text.columns)
+    problems += _value_problems(path, table, text)
+    if problems:
+        raise UserError(*problems)
+    return table
+
+
+def write_signatures(table: pd.DataFrame, path: str | Path) -> None:
+    with atomic(path) as partial:
+        table.to_csv(partial, index_label="gene", encoding="utf-8", lineterminator="\n")
+
+
+def signature_genes(table: pd.DataFrame) -> pd.DataFrame:
+    """`symbol`, `id` and `name` of each row."""
+    return gene_table(table.index).assign(name=table.index.to_numpy())
+
+
+def _header_and_rows(path: str | Path) -> tuple[list[str], list[Row]]:
+    for reading in readings(path):
+        top = list(islice(reading, ROWS_SEARCHED_FOR_HEADER))
+        if top and median_high(len(row.cells) for row in top) > 1:
+            rows = top + list(reading)
+            break
+    else:
+        raise UserError(
+            f"{path} holds no table. It needs genes in rows and cell types in columns, separated by tabs, commas or "
+            "semicolons."
+        )
+    if margin := min(next(i for i, cell in enumerate(row.cells) if cell) for row in top):
+        rows = [Row(line, cells[margin:]) for line, cells in rows]
+    width = median_high(len(row.cells) for row in rows)
+    start = next(i for i, row in enumerate(rows) if len(row.cells) >= max(2, width - 1))
+    # A title can be as wide as a narrow table's header.
+    while start + 1 < len(rows) and len(rows[start].cells) < width and _has_no_numbers(rows[start + 1]):
+        start += 1
+    line, header = rows[start]
+    has_corner = header[0].lower() in ("", *_GENE_HEADERS)
+    if not has_corner and len(header) == width - 1:  # as R's write.table has it
+        header = ["", *header]
+    elif not has_corner and all(map(_NUMBER.fullmatch, header[1:])) and not "".join(header[1:]).isdigit():
+        raise UserError(f"{path}, line {line}: these are values, not cell types. Add a header row that names them.")
+    return header, [row for row in rows[start + 1 :] if row.cells != header]
+
+
+def _gene_column(header: list[str], rows: list[Row]) -> int:
+    """The first, unless it holds numbers and a later one is headed `gene`, as when R adds row numbers."""
+    headed = [i for i, name in enumerate(header) if name.lower() in _GENE_HEADERS]
+    return headed[0] if headed and all(_NUMBER.fullmatch(row.cells[0]) for row in rows) else 0
+
+
+def _has_no_numbers(row: Row) -> bool:
+    return not any(map(_NUMBER.fullmatch, row.cells))
+
+
+def _check_size(path: str | Path, *, n_genes: int, n_types: int) -> None:
+    size = f"{path} has {counted(n_genes, 'row')} and {counted(n_types, 'column')} of values"
+    if n_types > n_genes and n_types >= MIN_SHARED_GENES:
+        raise UserError(f"{size}, so it looks transposed. Put genes in rows and cell types in columns.")
+    if not MIN_CELL_TYPES <= n_types <= MAX_CELL_TYPES:
+        raise UserError(f"{size}. Give one column for each of {MIN_CELL_TYPES} to {MAX_CELL_TYPES} cell types.")
+    if not 1 <= n_genes <= MAX_GENES:
+        raise UserError(f"{size}. Give one row for each gene, up to the limit of {MAX_GENES:,}.")
+
+
+def _value_problems(path: str | Path, table: pd.DataFrame, text: pd.DataFrame) -> list[str]:
+    values = table.to_numpy()
+    wordy = np.isnan(values).all(axis=0)
+    problems = [
+        f"{path}: the column '{name}' holds no numbers ({listing(text[name][:2])}). Keep only a first column of gene "
+        "names, and a column for each cell type."
+        for name in table.columns[wordy]
+    ]
+    bad = np.argwhere(~(np.isfinite(values) & (values >= 0)) & ~wordy)
+    for row, column in bad[:_MOST_VALUES_NAMED]:
+        cell = text.iat[row, column]
+        if values[row, column] < 0:
+            cause = f"is negative ({cell}), so the table looks normalised or scaled. Give mean counts per cell"
+        else:
+            cause = f"is {repr(cell) if cell else 'empty'}. Give a number such as 0 or 1234.5, or delete the gene's row"
+        problems.append(
+            f"{path}, line {text.index[row]}: the value of gene '{table.index[row]}' for type "
+            f"'{table.columns[column]}' {cause}."
+        )
+    if len(bad) > _MOST_VALUES_NAMED:
+        problems.append(f"{path}: the same goes for {counted(len(bad) - _MOST_VALUES_NAMED, 'more value')}.")
+    if len(silent := table.columns[(values == 0).all(axis=0)]):
+        problems.append(f"{path}: the type {listing(silent)} is zero for every gene. Delete its column.")
+    return problems

@@ -1,0 +1,1 @@
+"""The fits and the sample sheet become the atlas."""

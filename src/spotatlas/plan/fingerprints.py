@@ -1,0 +1,41 @@
+"""Name each fit by all that decides it, so that the workflow can tell whether a stored one is still the answer.
+
+Names of sections and barcodes, coordinates and descriptions decide nothing, and are left out. The formula must give
+the same result in every release, or upgrading would retrain: add a new setting only where it is not at its default.
+"""
+
+import pandas as pd
+
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.core.digests import digest
+from spotatlas.plan.reference_overview import ReferenceOverview
+from spotatlas.plan.schema import Assay, Plan
+from spotatlas.plan.selection import Selection
+
+
+def add_fingerprints(
+    plan: Plan, selection: Selection, reference: ReferenceOverview, extended: AtlasFile | None
+) -> None:
+    for assay in plan.assays:
+        earlier = extended.model_of(assay.name) if extended else None
+        common = digest(
+            [plan.engine, plan.seed, plan.max_steps],
+            [reference.values_fingerprint, pd.Index(reference.genes["name"]).get_indexer(selection.genes[assay.name])],
+            [earlier.priors, earlier.sites] if earlier else [assay.cells_per_spot, assay.mean_counts],
+        )
+        if assay.globals_from:
+            first = selection.fitted_in(assay.globals_from, with_seam=False)
+            common = assay.globals_fingerprint = digest(common, _spots(plan, assay, first))
+        for chunk in plan.chunks:
+            if chunk.assay == assay.name:
+                chunk.fingerprint = digest(common, _spots(plan, assay, selection.fitted_in(chunk.name)))
+
+
+def _spots(plan: Plan, assay: Assay, spots: pd.DataFrame) -> list[object]:
+    counted = spots["nuclei"].notna().any()
+    return [
+        spots["checksum"].to_numpy(),
+        pd.Index(assay.sections).get_indexer(spots["section"]).astype("<i8"),
+        [assay.section_alphas[name] for name in spots["section"].unique()],
+        [spots["nuclei"].fillna(-1).to_numpy(), plan.nuclei_error] if counted else None,
+    ]

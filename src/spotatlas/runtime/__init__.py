@@ -1,0 +1,1 @@
+"""Where jobs run, what they ask for, and what they say."""

@@ -1,0 +1,173 @@
+"""The workflow's stages, called one after the other in this process. It tracks no change: each call runs its stage."""
+
+from pathlib import Path
+
+from spotatlas.analysis.exports import analyse
+from spotatlas.analysis.plan_text import describe_plan
+from spotatlas.config import MappingModel, Settings, SpotFiles
+from spotatlas.engine.interface import Hardware
+from spotatlas.fitting.planned import PlannedAtlas
+from spotatlas.fitting.signatures import fit_reference, take_signatures
+from spotatlas.fitting.train import fit_chunk, fit_globals
+from spotatlas.inputs.reference.summary import check_reference
+from spotatlas.inputs.sections.ingest import ingest
+from spotatlas.merge.assemble import merge
+from spotatlas.plan.build import plan_chunks
+from spotatlas.plan.schema import Plan
+from spotatlas.qc.examine import examine
+from spotatlas.report.page import report
+from spotatlas.runtime.declarations import UserFiles
+from spotatlas.runtime.memory import find_budget
+
+_TABLES = (
+    *("proportions", "cells", "regions", "region_composition", "colocation", "colocation_cells"),
+    *("section_summary", "comparisons"),
+)
+
+
+class InProcessRun:
+    """It lays out `results` as the rules do."""
+
+    def __init__(self, settings: Settings, results: Path) -> None:
+        self.settings, self.results, self._work, self._given = settings, results, results / "work", UserFiles(settings)
+        self._summary = [self._work / "reference_summary.npz"] if self.settings.uses_cells else []
+        self._plan, self._sections = results / "plan.json", self._work / "sections/index.json"
+        self._atlas, self._checkpoints = results / "atlas.h5ad", self._work / "checkpoints"
+        self._planned = {
+            "plan": self._plan,
+            "selection": self._work / "selection.npz",
+            "sections": self._sections,
+            "signatures": results / "signatures.csv",
+        }
+
+    def planned(self) -> PlannedAtlas:
+        return PlannedAtlas.load(**self._planned)
+
+    def plan(self) -> None:
+        """Read and check every input."""
+        settings, given = self.settings, self._given
+        spots = settings.spots.only(SpotFiles)
+        ingest(index=self._sections, samples=given.samples, section_key=settings.section_key, spots=spots)
+        if self.settings.uses_cells:
+            check_reference(summary=self._summary[0], reference=settings.reference, genes=settings.genes)
+        plan_chunks(
+            sections=self._sections,
+            summary=self._summary,
+            plan=self._plan,
+            selection=self._planned["selection"],
+            dropped=self.results / "dropped_spots.csv",
+            sheet=given.sheet,
+            section_key=settings.section_key,
+            reference=settings.reference,
+            genes=settings.genes,
+            min_counts=settings.spots.min_counts,
+            mapping=settings.mapping.only(MappingModel),
+            nuclei=settings.nuclei,
+            chunking=settings.chunking,
+            seed=settings.seed,
+            budget=find_budget(
+                settings.chunking.memory_gb,
+                asked=settings.mapping.device,
+                under_slurm=False,
+                kept=self._work / "memory.json",
+            ),
+        )
+        describe_plan(
+            plan=self._plan,
+            sections=self._sections,
+            text=self.results / "plan.txt",
+            samples=settings.samples,
+            sheet=given.sheet,
+            analysis=settings.analysis,
+        )
+
+    def signatures(self, hardware: Hardware) -> None:
+        reference, table, receipt = self.settings.reference, self._planned["signatures"], self._work / "signatures.json"
+        if not self.settings.uses_cells or reference.method == "means":
+            take_signatures(plan=self._plan, summary=self._summary, signatures=table, receipt=receipt)
+            return
+        fit_reference(
+            plan=self._plan,
+            summary=self._summary,
+            signatures=table,
+            receipt=receipt,
+            reference=reference,
+            genes=self.settings.genes,
+            checkpoints=self._checkpoints,
+            hardware=hardware,
+        )
+
+    def fit(self, hardware: Hardware) -> None:
+        plan, (fits, shared) = Plan.load(self._plan), self.fit_files()
+        for file in shared:
+            fit_globals(
+                **self._planned,
+                fit=file,
+                receipt=file.with_suffix(".json"),
+                chunk=file.stem,
+                checkpoints=self._checkpoints,
+                hardware=hardware,
+            )
+        for chunk, file in zip(plan.chunks, fits, strict=True):
+            fit_chunk(
+                **self._planned,
+                shared=[each for each in shared if each.stem == plan.assay(chunk.assay).globals_from],
+                fit=file,
+                receipt=file.with_suffix(".json"),
+                chunk=chunk.name,
+                checkpoints=self._checkpoints,
+                hardware=hardware,
+            )
+
+    def fit_files(self) -> tuple[list[Path], list[Path]]:
+        """The chunks', and those of the shared parameters."""
+        plan = Plan.load(self._plan)
+        fits = [self._work / f"fits/{chunk.name}.npz" for chunk in plan.chunks]
+        return fits, [self._work / f"globals/{assay.globals_from}.npz" for assay in plan.assays if assay.globals_from]
+
+    def merge(self) -> None:
+        fits, shared = self.fit_files()
+        merge(
+            **self._planned,
+            fits=fits,
+            shared=shared,
+            atlas=self._atlas,
+            sheet=self._given.sheet,
+            output=self.settings.output,
+            config=self.settings.model_dump(),
+        )
+
+    def examine(self) -> None:
+        fits, shared = self.fit_files()
+        examine(
+            **self._planned,
+            fits=fits,
+            shared=shared,
+            atlas=self._atlas,
+            qc=self.results / "qc.json",
+            pseudobulk=self.results / "pseudobulk.h5ad",
+            unexplained=self._work / "unexplained.npy",
+        )
+
+    def analyse(self) -> None:
+        analyse(
+            atlas=self._atlas,
+            loupe=self.results / "tables/loupe",
+            answers=self._work / "answers.json",
+            analysis=self.settings.analysis,
+            seed=self.settings.seed,
+            **{name: self.results / f"tables/{name}.csv" for name in _TABLES},
+        )
+
+    def report(self) -> None:
+        report(
+            atlas=self._atlas,
+            plan=self._plan,
+            plan_text=self.results / "plan.txt",
+            qc=self.results / "qc.json",
+            answers=self._work / "answers.json",
+            unexplained=self._work / "unexplained.npy",
+            page=self.results / "report.html",
+            methods=self.results / "methods.txt",
+            analysis=self.settings.analysis,
+        )

@@ -1,0 +1,56 @@
+"""The real Snakemake and the real scripts, forked from a process that has made their imports already.
+
+Starting Python and importing torch would otherwise take most of the time of every small run.
+"""
+
+import multiprocessing
+import os
+import runpy
+import subprocess
+import sys
+
+_PRELOADED = [
+    "snakemake.cli",
+    "snakemake.script",
+    "spotatlas.engine.fused",
+    "spotatlas.engine.kernels.cpu",
+    "spotatlas.engine.regression",
+    "spotatlas.runtime.in_process",
+    __name__,
+]
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(_PRELOADED)
+
+
+def run(arguments, folder, console, timeout):
+    """The exit code. All output goes to the file `console`."""
+    process = _FORKS.Process(target=_main, args=(arguments, folder, console, dict(os.environ)))
+    process.start()
+    process.join(timeout)
+    if process.is_alive():
+        os.killpg(process.pid, 9)
+        raise TimeoutError(console.read_text())
+    return process.exitcode
+
+
+def _main(arguments, folder, console, environment):
+    from snakemake.cli import main
+    from snakemake.script import PythonScript
+
+    os.setsid()
+    os.chdir(folder)
+    os.environ.update(environment)
+    output = os.open(console, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(output, stream.fileno())
+    PythonScript.execute_script = _fork_script
+    sys.argv = ["snakemake", *arguments]
+    main(arguments)
+
+
+def _fork_script(_, file, edit=False):
+    process = multiprocessing.get_context("fork").Process(target=runpy.run_path, args=(file, None, "__main__"))
+    process.start()
+    process.join()
+    if process.exitcode:
+        raise subprocess.CalledProcessError(process.exitcode, file)
