@@ -7,11 +7,14 @@ dependencies:
   - pip:
       - anndata==0.12.19
       - cell2location==0.1.5
+      - filelock==4.7.0
       - h5py==3.16.0
       - igraph==1.0.0
       - jinja2==3.1.6
+      - matplotlib==3.11.2
       - numba==0.68.1
       - numpy==2.4.6
+      - nvidia-ml-py==13.620.70
       - openpyxl==3.1.5
       - pandas==2.3.3
       - pillow==13.0.0
@@ -20,8 +23,11 @@ dependencies:
       - pydantic==2.14.4
       - pyro-ppl==1.9.1
       - pyyaml==6.0.5
+      - rdata==1.1.0
       - scanpy==1.11.5
       - scikit-learn==1.9.1
       - scipy==1.17.1
       - scvi-tools==1.4.2
+      - statsmodels==0.15.0
       - torch==2.13.0
+      - tqdm==4.70.2

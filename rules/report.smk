@@ -4,7 +4,7 @@ rule report:
         INSTALLATION,
         list(rules.analyse.output),
         atlas="results/atlas.h5ad",
-        plan="results/plan.json",
+        **PLANNED,
         plan_text="results/plan.txt",
         qc="results/qc.json",
         answers="results/work/answers.json",

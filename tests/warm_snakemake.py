@@ -8,6 +8,7 @@ import os
 import runpy
 import subprocess
 import sys
+import traceback
 
 _PRELOADED = [
     "snakemake.cli",
@@ -48,9 +49,20 @@ def _main(arguments, folder, console, environment):
     main(arguments)
 
 
-def _fork_script(_, file, edit=False):
-    process = multiprocessing.get_context("fork").Process(target=runpy.run_path, args=(file, None, "__main__"))
-    process.start()
-    process.join()
-    if process.exitcode:
-        raise subprocess.CalledProcessError(process.exitcode, file)
+def _fork_script(script, file, edit=False):
+    from snakemake.benchmark import benchmarked
+
+    if child := os.fork():
+        with benchmarked(child, script.bench_record):
+            code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if code:
+            raise subprocess.CalledProcessError(code, file)
+        return
+    code = 1
+    try:
+        runpy.run_path(file, run_name="__main__")
+        code = 0
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(code)  # an orderly exit would wait for Snakemake's threads, which a fork does not have

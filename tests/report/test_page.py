@@ -120,7 +120,12 @@ def test_names_stay_text_through_every_control(results, open_report):
 
 
 def test_no_table_holds_a_formula(results):
-    texts = {cell for path in results.glob("tables/**/*.csv") for row in csv.reader(path.open()) for cell in row}
+    texts = {
+        cell
+        for path in results.glob("tables/**/*.csv")
+        for row in csv.reader(path.read_text().splitlines())
+        for cell in row
+    }
     assert {MARKUP, f"'{FORMULA}"} <= texts
     assert FORMULA not in texts
     assert len(list(results.glob("tables/loupe/*.csv"))) == len(SECTIONS)

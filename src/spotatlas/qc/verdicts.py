@@ -1,4 +1,4 @@
-"""The form of a verdict, and the limits between pass, warn and fail. docs/report.md says how they were set."""
+"""The form of a verdict, and the limits between pass, warn and fail. docs/checks.md says how they were set."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

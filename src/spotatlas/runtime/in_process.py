@@ -161,8 +161,8 @@ class InProcessRun:
 
     def report(self) -> None:
         report(
+            **self._planned,
             atlas=self._atlas,
-            plan=self._plan,
             plan_text=self.results / "plan.txt",
             qc=self.results / "qc.json",
             answers=self._work / "answers.json",
