@@ -1,0 +1,86 @@
+"""A damaged file, a full disk or a killed job costs neither the last results nor any training."""
+
+import shutil
+
+import anndata as ad
+import numpy as np
+import pytest
+
+import spotatlas
+from tests.project import Project, rules_in, trained
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("damage")]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("a {project}"), n_genes=80).use_reference(method="means")
+    project.add_section("A", 12).add_section("B", 12).configure(mapping={"max_steps": 4}, chunking={"max_spots": 12})
+    assert {"ingest", "plan_chunks", "merge", "report"} < project.due()  # a dry run before there is a plan
+    project.run()
+    return project
+
+
+def truncate(project, *patterns):
+    for pattern in patterns:
+        path = min(project.results.glob(pattern))
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def test_truncated_intermediates_are_made_again(finished, tmp_path):
+    project = finished.copy(tmp_path)
+    work = "sections/section-A*", "reference_summary.npz", "selection.npz", "fits/1.npz", "fits/2.json", "globals/*.npz"
+    truncate(project, "plan.json", "signatures.csv", *(f"work/{pattern}" for pattern in work))
+
+    console = project.run("atlas")
+
+    assert "Step " not in console
+    np.testing.assert_array_equal(project.atlas().obsm["cells"], finished.atlas().obsm["cells"])
+    assert spotatlas.read_section(project.results, "A").X.sum() == ad.read_h5ad(tmp_path / "section0.h5ad").X.sum()
+
+
+def test_a_truncated_plan_alone_is_made_again_and_trains_nothing(finished, tmp_path):
+    project = finished.copy(tmp_path)
+    truncate(project, "plan.json")
+    assert "plan_chunks" in project.due()
+    assert not trained(project.run("atlas"))
+    assert project.json("plan.json") == finished.json("plan.json")
+
+
+def test_damage_inside_a_fit_is_named_with_a_cure_that_works(finished, tmp_path):
+    project = finished.copy(tmp_path)
+    fit = project.results / "work/fits/1.npz"
+    fit.write_bytes(fit.read_bytes()[:2000] + bytes(500) + fit.read_bytes()[2500:])
+
+    console = project.run("atlas", fails=True)
+
+    assert "Delete results/work/fits/1.npz, and run again" in console
+    assert "Unexpected" not in console
+    fit.unlink()
+    assert "Step " not in project.run("atlas")
+
+
+def test_the_last_results_open_whole_after_a_run_that_failed(finished, tmp_path):
+    project, before = finished.copy(tmp_path), spotatlas.read_section(finished.results, "A")
+    section = ad.read_h5ad(tmp_path / "section0.h5ad")
+    (tmp_path / "section0.h5ad").write_text("broken")
+    assert "section0.h5ad is truncated" in project.run(fails=True)
+    assert (spotatlas.read_section(project.results, "A").X != before.X).nnz == 0
+
+    section[3:].copy().write_h5ad(tmp_path / "section0.h5ad")  # read without fault, and then the plan fails
+    assert "ingest" in rules_in(project.configure(spots={"min_counts": 10**6}).run(fails=True))
+    assert (spotatlas.read_section(project.results, "A").X != before.X).nnz == 0
+
+
+def test_a_new_merge_removes_what_a_killed_one_left(finished, tmp_path):
+    project = finished.copy(tmp_path)
+    (project.results / "atlas.h5ad").rename(project.results / ".partial-123-atlas.h5ad")
+    project.run("atlas")
+    assert not list(project.results.glob(".partial*"))
+
+
+def test_forcing_trains_again_once_the_checkpoints_are_deleted(finished, tmp_path):
+    project = finished.copy(tmp_path)
+    shutil.rmtree(project.results / "work/checkpoints")
+    assert project.due() == set()
+    assert "Step 4 of 4" in project.run("atlas", "--forcerun", "fit_chunk")
