@@ -1,0 +1,1 @@
+"""The results as plain tables, for R and spreadsheets."""
