@@ -16,7 +16,7 @@ reference:
 mapping:
   cells_per_spot: 8    # depends on the tissue: count nuclei in 10 to 20 spots of the histology image
   detection_alpha: 20  # 200 if total counts vary little within a section for technical reasons
-  engine: fused        # or cell2location: the stock training loop
+  engine: fused        # or cell2location: that package's own, much slower training loop
   device: auto         # or cpu, cuda
 
 chunking:

@@ -20,7 +20,7 @@ class Pilot(Group):
     spots: Count = Field(default=2000, ge=50)
     """How many spots of each assay `snakemake pilot` fits."""
     stock: bool = False
-    """Also fit them with the stock engine, for 30,000 steps unless `mapping.max_steps` is set."""
+    """Also fit them with cell2location's own training loop, for 30,000 steps unless `mapping.max_steps` is set."""
 
 
 class MappingModel(Group):
@@ -33,7 +33,7 @@ class MappingModel(Group):
     assays: dict[str, AssayPriors] = Field(default={})
     """Other priors for some of the sample sheet's assays, as in `{HD: {cells_per_spot: 1.5}}`."""
     engine: Annotated[Literal["fused", "cell2location"], ANY_CASE] = "fused"
-    """`fused`: the fast engine. `cell2location`: the stock training loop and schedule."""
+    """`fused`: the fast engine. `cell2location`: that package's own training loop and schedule."""
     max_steps: Count | None = Field(default=None, ge=1)
     """The most training steps for a fit. null: 2,400 for `fused`, which stops sooner once it has converged,
     and 30,000 for `cell2location`."""
@@ -79,4 +79,4 @@ class Chunking(Group):
     """obs columns to balance over the chunks, besides the section."""
     globals: Annotated[Literal["shared", "independent"], ANY_CASE] = "shared"
     """`shared`: all chunks use the first one's gene and section parameters. `independent`: every chunk is a model
-    of its own, as it always is with the stock engine."""
+    of its own, as it always is with cell2location's own training loop."""

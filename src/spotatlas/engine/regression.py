@@ -99,7 +99,7 @@ def stock_steps(n_cells: int) -> int:
 
 
 def schedule(n_cells: int) -> tuple[int, float]:
-    """Steps and rate. Stock stops short of convergence, and where it stops is part of its answer: what decides
+    """Steps and rate. cell2location stops short of convergence, and where it stops is part of its answer: what decides
     that is the sum of its rates, which fewer and longer steps keep."""
     distance = stock_steps(n_cells) * STOCK_RATE
     steps = max(min(stock_steps(n_cells), _USUAL_STEPS), math.ceil(distance / _HIGHEST_RATE))

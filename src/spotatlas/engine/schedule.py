@@ -16,7 +16,7 @@ LOSS_EVERY = 5  # other steps skip the loss's value, which costs a fifth of a st
 MOST_SETBACKS = 3
 _WARM_UP = 30
 _LEAST_HOLD = 250
-_USUAL_MAX_STEPS = 2400  # by then the rates add up to more than those of stock's 30,000 steps
+_USUAL_MAX_STEPS = 2400  # by then the rates add up to more than those of cell2location's 30,000 steps
 _DECAY_PER_HOLD = 2
 _PLATEAU = 1e-4  # a window is flat if it gains less than this share on the one before, or than its own scatter
 _STEEP = 5e-3  # after such a gain over two windows, one flat window is only noise
@@ -24,7 +24,7 @@ _BLOW_UP = 1.1  # a window this much worse than the best one has diverged, thoug
 _LAST_RATE_SHARE = 0.01
 
 # The data barely identify how a misfit is shared between m_g and the abundances. A higher rate for the abundances,
-# or a start fitted to the data, reaches the same loss with a share that is not stock's.
+# or a start fitted to the data, reaches the same loss with a share that is not cell2location's.
 RATES = {"abundance": 0.1, "spot priors": 0.2, "detection": 0.05, "shared": 0.05}
 
 

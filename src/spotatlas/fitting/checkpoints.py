@@ -19,7 +19,7 @@ def checkpoint_file(folder: Path, *made_from: str) -> Path:
 def train(problem: Problem, engine: str, hardware: Hardware, checkpoints: Path) -> Fit:
     """Solve the problem, unless that was done before."""
     done = checkpoint_file(checkpoints, engine, problem.fingerprint())
-    if fit := finished_fit(done):
+    if fit := _finished_fit(done):
         return fit
     fit = load_engine(engine)(problem, hardware, done.with_suffix(".pt"))
     fit.save(done)
@@ -27,7 +27,7 @@ def train(problem: Problem, engine: str, hardware: Hardware, checkpoints: Path) 
     return fit
 
 
-def finished_fit(path: Path) -> Fit | None:
+def _finished_fit(path: Path) -> Fit | None:
     if not path.exists():
         return None
     try:

@@ -6,9 +6,9 @@ from spotatlas.core.receipts import write_receipt
 from spotatlas.core.stage import stage
 from spotatlas.engine.fit import Fit
 from spotatlas.engine.interface import Hardware, Problem
-from spotatlas.fitting.checkpoints import finished_fit, train
+from spotatlas.fitting.checkpoints import train
 from spotatlas.fitting.planned import PlannedAtlas
-from spotatlas.fitting.upgrade import first_release_checkpoint
+from spotatlas.fitting.upgrade import claim_checkpoint
 
 
 @stage
@@ -51,7 +51,5 @@ def fit_chunk(
 
 
 def _solve(planned: PlannedAtlas, chunk: str, problem: Problem, hardware: Hardware, checkpoints: Path) -> Fit:
-    earlier = first_release_checkpoint(planned, chunk, problem, checkpoints)
-    if earlier and (fit := finished_fit(earlier)):
-        return fit
+    claim_checkpoint(planned, chunk, problem, checkpoints)
     return train(problem, planned.plan.engine, hardware, checkpoints)

@@ -20,6 +20,7 @@ from spotatlas.core.receipts import write_receipt
 from spotatlas.core.stage import stage
 from spotatlas.engine.fit import Fit
 from spotatlas.engine.interface import Problem
+from spotatlas.fitting.checkpoints import checkpoint_file
 from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.fitting.signatures import untrained_signatures
 from spotatlas.inputs.reference.summary import ReferenceSummary
@@ -40,8 +41,11 @@ def keep_first_release_fits(*, plan: Path, selection: Path, sections: Path, summ
         if not _signatures_are_current(made, summary, results):
             return
         planned = PlannedAtlas.load(plan, selection, sections, signatures)
+        # The checkpoints say exactly what was fitted, but users may have deleted them.
+        has_checkpoints = any(results.glob(f"work/checkpoints/{_CHECKPOINTS}"))
         for assay in made.assays:
-            _keep_fits(planned, assay.name, results)
+            by_atlas = not has_checkpoints and _atlas_agrees(planned, assay.name, results)
+            _keep_fits(planned, assay.name, results, by_atlas=by_atlas)
         write_receipt(receipt, signatures, made.signatures_fingerprint)
     except UserError as error:
         log.warning("The results of the earlier release cannot be read, and will be made again: %s", error)
@@ -67,13 +71,11 @@ def _signatures_are_current(plan: Plan, summary: list[Path], results: Path) -> b
     )
 
 
-def _keep_fits(planned: PlannedAtlas, name: str, results: Path) -> None:
+def _keep_fits(planned: PlannedAtlas, name: str, results: Path, *, by_atlas: bool) -> None:
     assay, checkpoints = planned.plan.assay(name), results / "work/checkpoints"
-    # The checkpoints say exactly what was fitted, but users may delete them.
-    by_atlas = not any(checkpoints.glob(_CHECKPOINTS)) and _atlas_agrees(planned, name, results)
 
     def keep(file: Path, chunk: str, problem: Problem, fingerprint: str) -> bool:
-        twin = first_release_checkpoint(planned, chunk, problem, checkpoints)
+        twin = claim_checkpoint(planned, chunk, problem, checkpoints)
         if is_current := file.exists() and (by_atlas or bool(twin and filecmp.cmp(twin, file, shallow=False))):
             write_receipt(file.with_suffix(".json"), file, fingerprint)
             log.info("Keeping %s from the earlier release", file)
@@ -124,8 +126,8 @@ def _holds(means: pd.DataFrame, planned: PlannedAtlas, chunk: str, file: Path) -
     return len(found) == len(fitted) and np.allclose(found[is_own], means.loc[fitted.index[is_own]], rtol=1e-5, atol=0)
 
 
-def first_release_checkpoint(planned: PlannedAtlas, chunk: str, problem: Problem, checkpoints: Path) -> Path | None:
-    """Where that release kept its finished fit of this problem, if it did."""
+def claim_checkpoint(planned: PlannedAtlas, chunk: str, problem: Problem, checkpoints: Path) -> Path | None:
+    """If that release finished this problem, give its checkpoint today's name, and return that."""
     if not any(checkpoints.glob(_CHECKPOINTS)):
         return None
     priors = float(problem.cells_per_spot), float(problem.detection_mean), problem.nuclei_error
@@ -140,4 +142,6 @@ def first_release_checkpoint(planned: PlannedAtlas, chunk: str, problem: Problem
             for part in (block.indptr, block.indices, block.data):
                 hashed.update(part)
     path = checkpoints / f"{hashed.hexdigest()[:32]}.npz"
-    return path if path.exists() else None
+    if not path.exists():
+        return None
+    return path.replace(checkpoint_file(checkpoints, planned.plan.engine, problem.fingerprint()))

@@ -36,7 +36,7 @@ def _pilot_assay(
 ) -> dict[str, Any]:
     seed = planned.plan.seed
     sample = sample_spots(spots, size=pilot.spots, seed=seed)
-    # The stock engine can take neither counted nuclei nor frozen genes, and the trials must differ in one thing.
+    # cell2location's loop can take neither counted nuclei nor frozen genes, and the trials must differ in one thing.
     problem = replace(planned.problem(sample), frozen={}, nuclei=None, nuclei_error=None)
 
     def abundance(alpha: float, seed: int, engine: str = "fused") -> np.ndarray:
