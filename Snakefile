@@ -22,6 +22,7 @@ include: "rules/train.smk"
 include: "rules/merge.smk"
 include: "rules/qc.smk"
 include: "rules/analysis.smk"
+include: "rules/exports.smk"
 include: "rules/report.smk"
 include: "rules/pilot.smk"
 
@@ -33,6 +34,7 @@ rule all:
         "results/atlas.h5ad",
         "results/qc.json",
         "results/report.html",
+        rules.export_tables.output,
 
 
 rule atlas:

@@ -112,8 +112,5 @@ def judge(folder: Path) -> dict[str, Any]:
 
 def finish(folder: Path) -> Path:
     """Run every step after the merge, and return the results folder."""
-    run = stages(folder)
-    run.examine()
-    run.analyse()
-    run.report()
+    stages(folder).after_merge()
     return folder / "results"

@@ -2,6 +2,7 @@ rule analyse:
     """Find regions and co-located types, compare conditions, and write the tables."""
     input:
         INSTALLATION,
+        "results/plan.txt",
         atlas="results/atlas.h5ad",
     output:
         proportions="results/tables/proportions.csv",

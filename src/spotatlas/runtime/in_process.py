@@ -6,6 +6,7 @@ from spotatlas.analysis.exports import analyse
 from spotatlas.analysis.plan_text import describe_plan
 from spotatlas.config import MappingModel, Settings, SpotFiles
 from spotatlas.engine.interface import Hardware
+from spotatlas.exports.plain_tables import export_tables
 from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.fitting.signatures import fit_reference, take_signatures
 from spotatlas.fitting.train import fit_chunk, fit_globals
@@ -42,6 +43,22 @@ class InProcessRun:
 
     def planned(self) -> PlannedAtlas:
         return PlannedAtlas.load(**self._planned)
+
+    def everything(self, hardware: Hardware) -> None:
+        self.up_to_merge(hardware)
+        self.after_merge()
+
+    def up_to_merge(self, hardware: Hardware) -> None:
+        self.plan()
+        self.signatures(hardware)
+        self.fit(hardware)
+        self.merge()
+
+    def after_merge(self) -> None:
+        self.examine()
+        self.analyse()
+        self.export_tables()
+        self.report()
 
     def plan(self) -> None:
         """Read and check every input."""
@@ -157,6 +174,16 @@ class InProcessRun:
             analysis=self.settings.analysis,
             seed=self.settings.seed,
             **{name: self.results / f"tables/{name}.csv" for name in _TABLES},
+        )
+
+    def export_tables(self) -> None:
+        tables = self.results / "tables"
+        export_tables(
+            atlas=self._atlas,
+            qc=self.results / "qc.json",
+            spots=tables / "spots.csv",
+            intervals=tables / "intervals",
+            section_qc=tables / "section_qc.csv",
         )
 
     def report(self) -> None:
