@@ -20,16 +20,16 @@ def _loopback_bytes() -> int:
     return next(int(line.split()[1]) for line in Path("/proc/net/dev").read_text().splitlines() if "lo:" in line)
 
 
-def _time_steps(problem: Problem, team: Ranks) -> tuple[float, float]:
+def _time_steps(problem: Problem, ranks: Ranks) -> tuple[float, float]:
     torch.set_num_threads(1)
-    team.meet(torch.device("cpu"))
-    shard = Shard(problem, torch.device("cpu"), team)
-    team.sum(torch.zeros(1))  # start together
+    ranks.meet(torch.device("cpu"))
+    shard = Shard(problem, torch.device("cpu"), ranks)
+    ranks.sum(torch.zeros(1))  # start together
     started, sent, noise = time.perf_counter(), _loopback_bytes(), shard.noise(0, 0)
     for step in range(STEPS):
         shard.loss(next(noise), with_value=False)
         shard.step(step, dict.fromkeys(shard.optimisers, 0.01))
-    return (time.perf_counter() - started) / STEPS, (_loopback_bytes() - sent) / STEPS / team.size
+    return (time.perf_counter() - started) / STEPS, (_loopback_bytes() - sent) / STEPS / ranks.size
 
 
 def main() -> None:

@@ -28,20 +28,20 @@ def fit(problem: Problem, hardware: Hardware, checkpoint: Path) -> Fit:
     return result
 
 
-def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, team: Ranks) -> Fit | None:
-    device = claim_device(hardware, team.rank)
-    team.meet(device)
+def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, ranks: Ranks) -> Fit | None:
+    device = claim_device(hardware, ranks.rank)
+    ranks.meet(device)
     with explaining_out_of_memory():
-        shard = Shard(problem, device, team)
+        shard = Shard(problem, device, ranks)
         kernel = shard.model.likelihood.kernel.name
         log.info(
             "%d spots x %d genes x %d types, with the %s kernel", shard.model.n_obs, *problem.signatures.shape, kernel
         )
         schedule = Schedule(problem.max_steps) if problem.max_steps else Schedule()
-        schedule, seconds = train(shard, schedule, team, Checkpoint(checkpoint))
-        peak = team.sum(torch.tensor(peak_bytes(device), device=device))
+        schedule, seconds = train(shard, schedule, ranks, Checkpoint(checkpoint))
+        peak = ranks.sum(torch.tensor(peak_bytes(device), device=device))
         whole = shard.gather({group: optimiser.block.parameters for group, optimiser in shard.optimisers.items()})
-    if team.rank != 0:
+    if ranks.rank != 0:
         return None
     sites = {
         site: LogNormal(rows[..., 0].numpy(), F.softplus(rows[..., 1]).numpy())
@@ -50,7 +50,7 @@ def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, team: Rank
     }
     record = TrainingRecord(
         engine="fused",
-        device=describe_device(device) + (f" x {team.size}" if team.size > 1 else ""),
+        device=describe_device(device) + (f" x {ranks.size}" if ranks.size > 1 else ""),
         kernel=kernel,
         steps=schedule.step,
         converged=schedule.converged,
@@ -63,7 +63,7 @@ def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, team: Rank
     return Fit(problem.frozen | sites, record)
 
 
-def train(shard: Shard, schedule: Schedule, team: Ranks, checkpoint: Checkpoint) -> tuple[Schedule, float]:
+def train(shard: Shard, schedule: Schedule, ranks: Ranks, checkpoint: Checkpoint) -> tuple[Schedule, float]:
     """Return the finished schedule, and the seconds of training over all attempts."""
     earlier_seconds = 0.0
     if saved := checkpoint.load():
@@ -74,7 +74,7 @@ def train(shard: Shard, schedule: Schedule, team: Ranks, checkpoint: Checkpoint)
     def snapshot() -> dict[str, object] | None:
         sites, seconds = shard.gather(last_good), earlier_seconds + progress.seconds
         state = {"step": schedule.step, "schedule": asdict(schedule), "seconds": seconds, "sites": sites}
-        return state if team.rank == 0 else None
+        return state if ranks.rank == 0 else None
 
     while window := schedule.next_window():
         measured = _take_steps(shard, schedule, window)
@@ -82,7 +82,7 @@ def train(shard: Shard, schedule: Schedule, team: Ranks, checkpoint: Checkpoint)
         # The one wait for the device in a window, and one decision for all ranks.
         is_broken = torch.stack([~rows.isfinite().all() for rows in state.values()]).any()
         flags = torch.stack([is_broken, torch.full_like(is_broken, checkpoint.is_due)]).double()
-        broken, due, *values = team.sum(torch.cat([flags, torch.stack(list(measured.values()))])).tolist()
+        broken, due, *values = ranks.sum(torch.cat([flags, torch.stack(list(measured.values()))])).tolist()
         losses = dict(zip(measured, values, strict=True))
         if broken or not schedule.is_sound(losses):
             _set_back(schedule, window)
@@ -90,7 +90,7 @@ def train(shard: Shard, schedule: Schedule, team: Ranks, checkpoint: Checkpoint)
             continue
         schedule.accept(window, losses)
         last_good = state
-        if team.rank == 0:
+        if ranks.rank == 0:
             progress.report(schedule.step, schedule.n_steps, values[-1], is_exact=schedule.hold is not None)
         if due:
             checkpoint.save(snapshot)

@@ -28,9 +28,9 @@ _NARROWEST_LIMIT = -1.0
 
 
 class Shard:
-    def __init__(self, problem: Problem, device: torch.device, team: Ranks) -> None:
-        self._team, self._seed, self._device = team, problem.seed, device
-        counts = _own_counts(problem, device, team)
+    def __init__(self, problem: Problem, device: torch.device, ranks: Ranks) -> None:
+        self._ranks, self._seed, self._device = ranks, problem.seed, device
+        counts = _own_counts(problem, device, ranks)
         n_spots, (n_genes, n_types) = len(counts.stored), problem.signatures.shape
         self.model = FusedMapping(
             n_obs=n_spots,
@@ -44,7 +44,7 @@ class Shard:
         ).to(device)
         self.model.likelihood = Likelihood(counts, fastest_kernel(counts, n_types))
         if problem.nuclei is not None and problem.nuclei_error:
-            nuclei = torch.tensor(problem.nuclei[team.rank :: team.size], device=device)
+            nuclei = torch.tensor(problem.nuclei[ranks.rank :: ranks.size], device=device)
             self.model.observe_nuclei(nuclei, problem.nuclei_error)
         self.args = torch.zeros(1, device=device), torch.arange(n_spots, device=device), counts.section[:, None]
         self.guide = Guide(self.model, self.args)
@@ -58,7 +58,7 @@ class Shard:
     def noise(self, step: int, setbacks: int) -> Iterator[list[Tensor]]:
         """Standard normals for each block, for the steps from `step` on. They depend on nothing earlier, so a
         resumed fit repeats them. Every second draw mirrors the one before, which cancels much of its noise."""
-        seeds = np.random.SeedSequence([self._seed, step, setbacks]).generate_state(2 + self._team.rank)
+        seeds = np.random.SeedSequence([self._seed, step, setbacks]).generate_state(2 + self._ranks.rank)
         shared, own = (torch.Generator(self._device).manual_seed(int(seed)) for seed in (seeds[0], seeds[-1]))
         while True:
             noise = [
@@ -73,14 +73,14 @@ class Shard:
         trained = [optimiser.block for optimiser in self.optimisers.values()]
         # Every rank holds the shared sites, and their own terms must count once.
         draws = [
-            Draw(block, normals, trained=block in trained, weight=1 / self._team.size if _is_shared(block) else 1)
+            Draw(block, normals, trained=block in trained, weight=1 / self._ranks.size if _is_shared(block) else 1)
             for block, normals in zip(self.blocks, noise, strict=True)
         ]
         self.model.likelihood.with_value = with_value
         loss = loss_and_gradients(lambda: self.model.forward(*self.args), draws, with_value=with_value)
         for block in filter(_is_shared, trained):
             assert block.parameters.grad is not None
-            self._team.sum(block.parameters.grad)
+            self._ranks.sum(block.parameters.grad)
         return loss
 
     def step(self, number: int, rates: dict[str, float]) -> None:
@@ -103,7 +103,7 @@ class Shard:
         for group, optimiser in self.optimisers.items():
             for site, rows in optimiser.block.split(state[group]).items():
                 by_spot = rows.movedim(0, -1)
-                whole[site] = self._team.gather_spots(by_spot) if site in SPOT_SITES else by_spot.cpu()
+                whole[site] = self._ranks.gather_spots(by_spot) if site in SPOT_SITES else by_spot.cpu()
         return whole
 
     def scatter(self, whole: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -111,7 +111,7 @@ class Shard:
         state = self.state()
         for group, optimiser in self.optimisers.items():
             for site, rows in optimiser.block.split(state[group]).items():
-                own = whole[site][self._team.rank :: self._team.size] if site in SPOT_SITES else whole[site]
+                own = whole[site][self._ranks.rank :: self._ranks.size] if site in SPOT_SITES else whole[site]
                 rows.copy_(own.movedim(-1, 0))
         return state
 
@@ -120,14 +120,14 @@ def _is_shared(block: Block) -> bool:
     return block.sites[0] not in SPOT_SITES
 
 
-def _own_counts(problem: Problem, device: torch.device, team: Ranks) -> Counts:
+def _own_counts(problem: Problem, device: torch.device, ranks: Ranks) -> Counts:
     starts = np.cumsum([0, *map(len, problem.sections)]).tolist()
 
     def own_blocks(section: CountSource, start: int) -> Iterator[sparse.csr_matrix]:
         for block in section.blocks():
-            yield block if team.size == 1 else block[(team.rank - start) % team.size :: team.size]
+            yield block if ranks.size == 1 else block[(ranks.rank - start) % ranks.size :: ranks.size]
             start += block.shape[0]
 
-    sizes = np.diff([len(range(team.rank, start, team.size)) for start in starts]).tolist()
+    sizes = np.diff([len(range(ranks.rank, start, ranks.size)) for start in starts]).tolist()
     blocks = map(own_blocks, problem.sections, starts)
     return Counts(blocks, sizes=sizes, n_genes=len(problem.signatures), device=device)
