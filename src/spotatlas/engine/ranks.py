@@ -1,29 +1,30 @@
-"""Several processes that make one fit, each with a share of the spots. A team of one needs no processes."""
+"""Several processes that make one fit, each with a share of the spots. One rank alone needs no process of its own."""
 
 import logging
 import os
 import pickle
-import subprocess
+import signal
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 import torch.distributed as distributed
 from torch import Tensor
+from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.logs import start_log
 
 Result = TypeVar("Result")
 PATIENCE = timedelta(minutes=10)  # a rank that keeps the others waiting for longer is taken to hang
+LOOPBACK_ONLY = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,10 @@ class Ranks:
     patience: timedelta = PATIENCE
 
     def meet(self, device: torch.device) -> None:
-        if self.size > 1:
-            backend, store = (
-                "nccl" if device.type == "cuda" else "gloo",
-                distributed.FileStore(self.meeting_file, self.size),
-            )
+        if self.meeting_file:
+            # With NCCL alone, `gather_spots` would stage every rank's rows in the memory of GPU 0.
+            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+            store = distributed.FileStore(self.meeting_file, self.size)
             distributed.init_process_group(
                 backend, store=store, rank=self.rank, world_size=self.size, timeout=self.patience
             )
@@ -68,60 +68,76 @@ def run_ranks(work: Callable[[Ranks], Result], size: int, patience: timedelta = 
     if size == 1:
         return work(Ranks())
     log_files = [h.baseFilename for h in logging.getLogger("spotatlas").handlers if isinstance(h, logging.FileHandler)]
-    loopback = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    environment = os.environ | loopback | {"PYTHONPATH": os.pathsep.join(sys.path)}
     # They meet in a file of their own, so no port is fixed and two jobs can share a node.
-    with tempfile.TemporaryDirectory(prefix="spotatlas-") as folder, ExitStack() as running:
-        ranks = []
-        for rank in range(size):
-            order = Path(folder, f"order-{rank}")
-            order.write_bytes(pickle.dumps((work, Ranks(rank, size, f"{folder}/meet", patience), log_files)))
-            # Not multiprocessing, whose children would run the job's script again.
-            command = [sys.executable, "-c", f"from {__name__} import run_rank; run_rank()", str(order)]
-            ranks.append(running.enter_context(subprocess.Popen(command, env=environment, stdin=subprocess.PIPE)))
-            running.callback(ranks[-1].kill)
-        _wait_for(ranks, Path(folder))
+    with tempfile.TemporaryDirectory(prefix="spotatlas-") as folder:
+        order = Path(folder, "order")
+        order.write_bytes(pickle.dumps((work, size, patience, log_files)))
+        if codes := _launch(order, size):
+            _explain(codes, size, Path(folder))
         return pickle.loads(Path(folder, "outcome-0").read_bytes())
 
 
-def _wait_for(ranks: list[subprocess.Popen[bytes]], folder: Path) -> None:
-    while not any(codes := [process.poll() for process in ranks]):
-        if None not in codes:
-            return
-        time.sleep(0.1)
-    time.sleep(1)  # the rank that caused it may not be the first to end
-    # A negative code, from a signal, explains the others.
-    code, rank = min((code, rank) for rank, process in enumerate(ranks) if (code := process.poll()))
-    outcome = folder / f"outcome-{rank}"
-    cause = pickle.loads(outcome.read_bytes()) if outcome.exists() else f"it ended with code {code}"
-    if isinstance(cause, UserError):
-        raise cause
+def _launch(order: Path, size: int) -> dict[int, int]:
+    """The exit codes of the ranks that failed."""
+    # A command and not a function, for which the launcher would run the job's script again in every rank.
+    command = "-c", f"from {__name__} import run_rank; run_rank()", order, os.getpid()
+    handlers = {name: signal.getsignal(name) for name in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)}
+    processes = start_processes(
+        "ranks",
+        sys.executable,
+        args={rank: (*command, rank) for rank in range(size)},
+        envs={rank: LOOPBACK_ONLY | {"PYTHONPATH": os.pathsep.join(sys.path)} for rank in range(size)},
+        logs_specs=DefaultLogsSpecs(str(order.parent)),
+    )
+    try:
+        if threading.current_thread() is threading.main_thread():
+            for name, handler in handlers.items():
+                signal.signal(name, handler)  # the launcher's own would make a time limit look like a bug
+        result = processes.wait(period=0.1)
+    finally:
+        processes.close()
+    assert result is not None
+    return {rank: failure.exitcode for rank, failure in result.failures.items()}
+
+
+def _explain(codes: dict[int, int], size: int, folder: Path) -> NoReturn:
+    said = {rank: pickle.loads(path.read_bytes()) for rank in codes if (path := folder / f"outcome-{rank}").exists()}
+    for cause in said.values():
+        if isinstance(cause, UserError):
+            raise cause
+    # A rank that a signal ended explains the others, unless it was the launcher's SIGTERM.
+    rank = min(codes, key=lambda rank: (codes[rank] == -signal.SIGTERM, codes[rank]))
+    cause = said[rank] if isinstance(said.get(rank), str) else f"it ended with code {codes[rank]}"
     raise UserError(
-        f"Rank {rank} of the {len(ranks)} in this fit died, or waited in vain for another: {cause}. "
+        f"Rank {rank} of the {size} in this fit died, or waited in vain for another: {cause}. "
         "Run the workflow again, and the fit resumes from its checkpoint."
     )
 
 
 def run_rank() -> None:
     """The main function of a rank's process."""
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    order = Path(sys.argv[1])
-    work, team, log_files = pickle.loads(order.read_bytes())
-    log = start_log(log_files, prefix=f"[rank {team.rank}] ")
+    order, parent, rank = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    work, size, patience, log_files = pickle.loads(order.read_bytes())
+    log = start_log(log_files, prefix=f"[rank {rank}] ")
     log.info("Process %d", os.getpid())
     try:
-        outcome, code = work(team), 0
+        outcome, code = work(Ranks(rank, size, str(order.with_name("meet")), patience)), 0
     except UserError as error:
         outcome, code = error, 1
     except Exception as error:
         log.exception("Unexpected failure")
         outcome, code = f"{type(error).__name__}: {error}", 1
-    order.with_name(f"outcome-{team.rank}").write_bytes(pickle.dumps(outcome))
+    partial = order.with_name(f"partial-{rank}")
+    partial.write_bytes(pickle.dumps(outcome))
+    partial.replace(order.with_name(f"outcome-{rank}"))
     if code == 0:
         distributed.barrier()  # no rank leaves while another still reads from it
     os._exit(code)  # an orderly exit could wait for a rank that is gone
 
 
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns when the parent's end of the pipe closes
+def _end_with(parent: int) -> None:
+    """The launcher cannot end its ranks if it is killed itself."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
     os._exit(1)
