@@ -10,20 +10,19 @@ from spotatlas.core.files import read_json, write_json
 from spotatlas.core.units import GIB, MIB
 from spotatlas.plan.budget import Budget
 from spotatlas.plan.schema import ASSUMED_GIB, Device
-from spotatlas.runtime.gpus import smallest_gpu_gib
+from spotatlas.runtime.gpus import has_gpu, smallest_gpu_gib
 
 
 def find_budget(stated: float | None, *, asked: str, under_slurm: bool, kept: Path) -> Budget:
     """`asked` is the device for training. A detected size is kept, so that a restart elsewhere makes the same plan."""
     if under_slurm:
         return Budget("cpu" if asked == "cpu" else "cuda", stated or ASSUMED_GIB, "stated" if stated else "assumed")
-    card = smallest_gpu_gib()
-    device: Device = "cuda" if asked == "cuda" or (asked == "auto" and card) else "cpu"
+    device: Device = "cuda" if asked == "cuda" or (asked == "auto" and has_gpu()) else "cpu"
     if stated:
         return Budget(device, stated, "stated")
     sizes = read_json(kept) if kept.exists() else {}
     if device not in sizes:
-        found = card if device == "cuda" else _host_gib()
+        found = smallest_gpu_gib() if device == "cuda" else _host_gib()
         if not found:
             return Budget(device, ASSUMED_GIB, "assumed")
         sizes[device] = round(found, 1)
