@@ -51,7 +51,7 @@ def test_a_config_as_people_type_it_means_the_same():
         ({"mapping": {"device": "gpu"}}, "mapping.device is 'gpu'. It should be 'auto', 'cpu' or 'cuda'"),
         ({"reference": "reference.h5ad"}, "but it is a heading"),
         ({"reference": {"path": None}}, "Set 'path' to a single-cell .h5ad file, or 'signatures'"),
-        ({"mapping": {"engine": "cell2location", "gpus": 2}}, "The stock engine cannot use mapping.gpus above 1"),
+        ({"mapping": {"engine": "cell2location", "gpus": 2}}, "mapping.engine is cell2location, whose own training"),
         ({"nuclei": {"path": "a.csv", "column": "n"}}, "Keep one"),
         ({"cluster": {"gpu_model": "a100-80gb"}}, "cluster.constraint"),
     ],

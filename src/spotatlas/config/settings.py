@@ -44,7 +44,10 @@ class Settings(Group):
             "nuclei": self.nuclei.path or self.nuclei.column,
         }
         if self.mapping.engine != "fused" and (asked := [name for name, value in fused_only.items() if value]):
-            raise ValueError(f"The stock engine cannot use {' or '.join(asked)}. Set mapping.engine to fused.")
+            raise ValueError(
+                f"mapping.engine is cell2location, whose own training loop cannot use {' or '.join(asked)}. Set "
+                "mapping.engine to fused."
+            )
         return self
 
     @property
