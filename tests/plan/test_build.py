@@ -6,10 +6,12 @@ import pandas as pd
 import pytest
 
 from benchmarks import runs
-from spotatlas.cli.simulate import make_section, make_tissue
+from spotatlas.cli.simulate import make_reference, make_section, make_tissue
+from spotatlas.config import parse_settings
 from spotatlas.core.errors import UserError
 from spotatlas.plan.describe import describe
 from spotatlas.plan.selection import Selection
+from spotatlas.runtime.in_process import InProcessRun
 from spotatlas.runtime.resources import Requests
 from tests.config.test_settings import settings
 
@@ -113,3 +115,17 @@ def test_a_nuclei_row_without_a_barcode_is_named_by_its_line(plan, tmp_path):
 def test_settings_that_do_not_suit_the_data_are_explained(plan, changes, message):
     with pytest.raises(UserError, match=message):
         plan(**changes)
+
+
+@pytest.mark.parametrize(("key", "cure"), [("signatures", "Delete its column"), ("path", "reference.exclude_types")])
+def test_a_type_that_is_zero_on_the_shared_genes_is_refused(tmp_path, key, cure):
+    signatures, cells = TISSUE.signatures.copy(), make_reference(TISSUE, 6)
+    signatures.iloc[10:, 1] = 0
+    cells.X = cells.X.toarray() * np.repeat(signatures.T.to_numpy() > 0, 6, axis=0)
+    files = {"signatures": tmp_path / "signatures.csv", "path": tmp_path / "cells.h5ad"}
+    signatures.to_csv(files["signatures"])
+    cells.write_h5ad(files["path"])
+    sheet = runs.write_sheet(tmp_path, [("A", make_section(TISSUE, 20)[:, 10:].copy())])
+    config = {"samples": str(sheet), "reference": {key: str(files[key])}, "mapping": {"cells_per_spot": 8}}
+    with pytest.raises(UserError, match=f"{files[key].name}: the type 'Type 02' is zero for all .*{cure}"):
+        InProcessRun(parse_settings(config), tmp_path / "results").plan()

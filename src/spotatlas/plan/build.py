@@ -195,6 +195,7 @@ def _match_assays(
                 matches[assay] = match_finished_genes(extended, earlier.genes, reference.genes, genes)
             else:
                 matches[assay] = match_genes(reference.genes, genes, reference_file=reference.file)
+            reference.refuse_silent_types(matches[assay].names, assay)
         except UserError as error:
             problems += error.problems
     if extended:

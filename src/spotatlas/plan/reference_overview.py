@@ -4,11 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from spotatlas.atlas.format import SignatureOrigin
 from spotatlas.config import Genes, Reference
 from spotatlas.core.digests import digest
+from spotatlas.core.errors import UserError
+from spotatlas.core.messages import listing
 from spotatlas.inputs.reference.summary import ReferenceSummary
 from spotatlas.inputs.tables.signature_table import signature_genes
 
@@ -18,6 +21,7 @@ class ReferenceOverview:
     file: str
     cell_types: list[str]
     genes: pd.DataFrame
+    levels: np.ndarray  # genes x types: the signatures, or the cluster means that they will start from
     origin: SignatureOrigin
     values_fingerprint: str  # of all that decides the signatures' values, and not of their names
     removed_genes: dict[str, int] = field(default_factory=dict)
@@ -26,7 +30,9 @@ class ReferenceOverview:
 
     @classmethod
     def of_table(cls, file: str, table: pd.DataFrame, origin: SignatureOrigin) -> Self:
-        return cls(file, list(table.columns), signature_genes(table), origin, digest(table.to_numpy()))
+        return cls(
+            file, list(table.columns), signature_genes(table), table.to_numpy(), origin, digest(table.to_numpy())
+        )
 
     @classmethod
     def of_cells(cls, summary_file: Path, reference: Reference, genes: Genes, *, seed: int) -> Self:
@@ -35,12 +41,28 @@ class ReferenceOverview:
             str(reference.path),
             summary.cell_types,
             summary.genes,
+            summary.cluster_means().T,
             SignatureOrigin.estimated(method, reference.batch, reference.covariates, genes.model_dump()),
             digest(summary.cluster_means()) if method == "means" else digest(summary.fingerprint(), method, seed),
             summary.removed_genes,
             summary.left_out_types,
             summary.warnings,
         )
+
+    def levels_of(self, names: list[str]) -> np.ndarray:
+        return self.levels[pd.Index(self.genes["name"]).get_indexer(names)]
+
+    def refuse_silent_types(self, names: list[str], assay: str) -> None:
+        """Nothing in the counts could tell how much there is of a type that has none of these genes."""
+        # The fits hold the signatures in single precision.
+        silent = np.array(self.cell_types)[~self.levels_of(names).astype(np.float32).any(axis=0)]
+        if len(silent):
+            given = self.origin.method == "given"
+            raise UserError(
+                f"{self.file}: the type {listing(silent, most=30)} is zero for all {len(names):,} genes shared "
+                f"with the sections of assay '{assay}', so it cannot be mapped. "
+                + ("Delete its column." if given else "Add it to reference.exclude_types.")
+            )
 
     @property
     def fingerprint(self) -> str:
