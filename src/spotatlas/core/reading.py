@@ -1,18 +1,30 @@
-"""A library's failure to read a file becomes a message that names the file."""
+"""A failure to read a file becomes a message that names the file. A mistake in our own code keeps its traceback."""
 
+import errno
+import re
+import traceback
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from zipfile import BadZipFile
 
 from spotatlas.core.errors import UserError
 
-# What h5py, gzip, Pillow, openpyxl and pandas raise on a file that is cut short or of another kind.
-_DAMAGE = (
-    *(OSError, EOFError, zlib.error, BadZipFile),
-    *(AttributeError, LookupError, RuntimeError, SyntaxError, TypeError, ValueError),
+# These raise errors of every class on a damaged file, so where an error comes from says more than its class.
+_DECODERS = re.compile(
+    r"(anndata\._io|gzip|h5py|json|numpy\.lib\._?(npyio|format)(_impl)?|openpyxl|pandas\.io|PIL|pyarrow|pydantic|rdata"
+    r"|zipfile)(\.|$)"
 )
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+
+
+class MalformedError(ValueError):
+    """Raised inside `reading` where our own code finds that a file is not as its format prescribes."""
+
+
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise MalformedError(otherwise)
 
 
 def not_found(path: str | Path) -> UserError:
@@ -23,7 +35,7 @@ def not_found(path: str | Path) -> UserError:
 
 @contextmanager
 def reading(path: str | Path, kind: str, cure: str = "Copy or download it again.") -> Iterator[None]:
-    """Turn a library's failure to read `path`, which should be `kind`, into a message."""
+    """Turn a failure to read `path`, which should be `kind`, into a message."""
     try:
         yield
     except FileNotFoundError:
@@ -34,8 +46,17 @@ def reading(path: str | Path, kind: str, cure: str = "Copy or download it again.
         raise UserError(f"{error.filename or path} may not be read. Ask its owner for read permission.") from None
     except BlockingIOError:
         raise UserError(f"{path} is locked by a program that has it open for writing. Close it there.") from None
-    except _DAMAGE as error:
-        detail = " ".join(str(error).split())[:200]
+    except Exception as error:
+        if _lacks_space(error):
+            raise UserError(
+                f"A file could not be written while {path} was being read: there is no space left on its disk, or in "
+                "your quota. Free some, in the project's folder and the temporary one, and run again."
+            ) from None
+        if not _is_damage(error):
+            raise
+        if isinstance(error, MemoryError):
+            raise UserError(f"{path} needs more memory than there is, unless it is damaged. {cure}") from None
+        detail = " ".join(str(error).split())[:200] or type(error).__name__
         raise UserError(f"{path} is truncated, damaged or not {kind} ({detail}). {cure}") from None
 
 
@@ -44,3 +65,21 @@ def reading_back(path: str | Path, *, delete: str | Path | None = None) -> Itera
     """The same for a file that an earlier stage wrote. Deleting it, or `delete`, has that stage run again."""
     with reading(path, "the file that the workflow wrote", f"Delete {delete or path}, and run again."):
         yield
+
+
+def _lacks_space(error: Exception) -> bool:
+    # HDF5 does not always pass on more than its own text.
+    in_text = any(f"errno = {number}," in str(error) for number in _NO_SPACE)
+    return in_text or getattr(error, "errno", None) in _NO_SPACE
+
+
+def _is_damage(error: Exception) -> bool:
+    if isinstance(error, MalformedError | OSError | EOFError | UnicodeDecodeError | zlib.error):
+        return True
+    if isinstance(error, UserError | Warning):
+        return False
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("spotatlas.") or _DECODERS.match(module):
+            return not module.startswith("spotatlas.")
+    return False

@@ -5,7 +5,6 @@ anndata's backed mode loads every layer into memory, and it refuses some files t
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,47 +14,15 @@ import pandas as pd
 
 from spotatlas.config.limits import MAX_GENES
 from spotatlas.core.errors import UserError
-from spotatlas.core.messages import choices, listing
-from spotatlas.core.reading import reading
-from spotatlas.inputs.genes.names import ensembl_id, gene_table
+from spotatlas.core.messages import listing
+from spotatlas.core.reading import reading, require
+from spotatlas.inputs.matrices.columns import genes_in
 from spotatlas.inputs.matrices.count_scan import LARGEST_LOGARITHM, are_counts, cure, describe
-from spotatlas.inputs.matrices.tiles import DenseMatrix, Matrix, SparseMatrix
+from spotatlas.inputs.matrices.h5ad_tables import attribute, read_frame
+from spotatlas.inputs.matrices.tiles import CountSlot, DenseMatrix, Matrix, SparseMatrix
 
 _KIND = "an .h5ad file"
-_ID_COLUMNS = ("geneids", "geneid", "ensemblid", "ensemblids", "ensembl", "ensemblgeneid", "featureid", "id")
-_SYMBOL_COLUMNS = (
-    *("featurename", "genesymbol", "genesymbols", "symbol", "symbols", "genename", "genenames"),
-    *("index", "features", "name", "gene"),
-)
 _VELOCITY_LAYERS = ("spliced", "unspliced", "ambiguous")
-
-
-def as_text(values: pd.Series) -> pd.Series:
-    """Labels as trimmed strings, "" where missing. A whole number has no decimal point, however it was stored."""
-    codes, levels = pd.factorize(values)
-    names = [str(int(level) if isinstance(level, float) and level.is_integer() else level).strip() for level in levels]
-    return pd.Series(np.array([*names, ""], dtype=object)[codes], index=values.index)
-
-
-def decoded(values: np.ndarray) -> np.ndarray:
-    """An array from h5py, with str for bytes and in this machine's byte order."""
-    if values.dtype.kind not in "SO":
-        return values.astype(values.dtype.newbyteorder("="), copy=False)
-    strings = [value.decode("utf-8") if isinstance(value, bytes) else value for value in values.ravel()]
-    return np.array(strings, dtype=object).reshape(values.shape)
-
-
-def _attribute(node: h5py.HLObject, *names: str) -> list[Any]:
-    """The first of these attributes, as a list: R writes single values as arrays of one."""
-    return next((decoded(np.ravel(node.attrs[name])).tolist() for name in names if name in node.attrs), [])
-
-
-@dataclass(frozen=True)
-class CountSlot:
-    slot: str
-    matrix: Matrix
-    genes: pd.DataFrame
-    """`symbol` and `id`, indexed by column of the matrix. Antibodies and other features are left out."""
 
 
 class H5ad:
@@ -66,29 +33,7 @@ class H5ad:
     def frame(self, key: str) -> pd.DataFrame:
         """The table at `key`, such as `obs`, without the columns that are not plain lists of values."""
         with reading(self.path, _KIND):
-            node = self.root[key]
-            if isinstance(node, h5py.Dataset):  # anndata before 0.7
-                records = node[:]
-                index = records.dtype.names[0]
-                columns = {
-                    name: _with_categories(decoded(records[name]), self.root.get(f"uns/{name}_categories"))
-                    for name in records.dtype.names
-                }
-            else:
-                index = (_attribute(node, "_index") or ["_index" if "_index" in node else "index"])[0]
-                names = dict.fromkeys([index, *_attribute(node, "column-order"), *node])
-                columns = {name: _column(node, name) for name in names if name in node}
-            labels = as_text(pd.Series(columns.pop(index))).to_numpy()
-            plain = {name: values for name, values in columns.items() if np.shape(values) == labels.shape}
-            return pd.DataFrame(plain, index=labels)
-
-    def labels(self, obs: pd.DataFrame, column: str, *, setting: str) -> pd.Series:
-        if column not in obs:
-            raise UserError(
-                f"{self.path}: obs has no column '{column}'. {choices(column, obs.columns)} Set {setting} to the "
-                "right one."
-            )
-        return as_text(obs[column])
+            return read_frame(self.root, key)
 
     def counts(self, layer: str | None, *, n_rows: int, settings: str, round_counts: bool) -> CountSlot:
         """The slot named `layer`, or else the one that holds counts. `settings` is the heading in config.yaml."""
@@ -108,22 +53,33 @@ class H5ad:
                 f"{self.path}: {slot} is {' x '.join(map(str, slots[slot].shape))}, but the file names {n_rows} rows "
                 f"and {len(var)} genes. Export it again."
             )
-        genes = _genes(var)
+        genes = genes_in(var)
         if genes.empty:
             raise UserError(f"{self.path} has no features of the type 'Gene Expression'. Give the RNA counts.")
         return CountSlot(slot, slots[slot], genes)
 
     def _slots(self) -> dict[str, SparseMatrix | DenseMatrix]:
-        nodes = {f"layers['{name}']": node for name, node in self.root.get("layers", {}).items()}
+        layers = self.root.get("layers", {})
+        require(isinstance(layers, h5py.Group | dict), "its layers are not a group")
+        nodes = {f"layers['{name}']": node for name, node in layers.items()}
         nodes |= {"X": self.root.get("X"), "raw": self.root.get("raw/X", self.root.get("raw.X"))}
         slots: dict[str, SparseMatrix | DenseMatrix] = {}
         for name, node in nodes.items():
             if isinstance(node, h5py.Dataset) and node.ndim == 2 and node.dtype.kind in "iuf":
                 slots[name] = DenseMatrix(self.path, node)
-            elif isinstance(node, h5py.Group) and "indptr" in node and node["data"].dtype.kind in "iuf":
-                n_rows, n_genes = map(int, _attribute(node, "shape", "h5sparse_shape"))
-                by_column = _attribute(node, "encoding-type", "h5sparse_format")[0].startswith("csc")
-                slots[name] = SparseMatrix(self.path, node, (n_rows, n_genes), by_column)
+            elif isinstance(node, h5py.Group) and "indptr" in node:
+                require(isinstance(node["data"], h5py.Dataset), f"{name} has no values")
+                if node["data"].dtype.kind not in "iuf":
+                    continue
+                shape, kind = (
+                    attribute(node, "shape", "h5sparse_shape"),
+                    attribute(node, "encoding-type", "h5sparse_format"),
+                )
+                has_shape = len(shape) == 2 and all(isinstance(size, int | float) and size >= 0 for size in shape)
+                require(has_shape and kind, f"{name} does not give its shape and its kind")
+                slots[name] = SparseMatrix(
+                    self.path, node, (int(shape[0]), int(shape[1])), str(kind[0]).startswith("csc")
+                )
         return {name: matrix for name, matrix in slots.items() if all(matrix.shape)}
 
     def _named(self, slots: dict[str, Any], layer: str, settings: str) -> str:
@@ -191,46 +147,3 @@ def _margins(matrix: Matrix) -> np.ndarray:
         rows[tile.rows] += tile.values @ np.ones(len(columns))
         columns += tile.values.T @ np.ones(tile.values.shape[0])
     return np.concatenate([rows, columns])
-
-
-def _column(table: h5py.Group, name: str) -> Any:
-    node = table[name]
-    if isinstance(node, h5py.Dataset):
-        if node.ndim != 1 or node.dtype.names:
-            return None
-        return _with_categories(decoded(node[:]), table.get(f"__categories/{name}"))
-    if "codes" in node and "categories" in node:
-        return _with_categories(node["codes"][:], node["categories"])
-    if "values" in node and "mask" in node:
-        return pd.Series(decoded(node["values"][:])).convert_dtypes().mask(node["mask"][:].astype(bool)).array
-    return None
-
-
-def _with_categories(codes: np.ndarray, categories: h5py.Dataset | h5py.Group | None) -> Any:
-    if categories is None or codes.dtype.kind not in "iuf":
-        return codes
-    levels = decoded((categories["values"] if isinstance(categories, h5py.Group) else categories)[:])
-    # R's missing integer is the most negative one.
-    return pd.Categorical.from_codes(np.where(codes >= 0, codes, -1).astype(np.int64), levels)
-
-
-def _genes(var: pd.DataFrame) -> pd.DataFrame:
-    by_key = {"".join(filter(str.isalpha, name.lower())): name for name in var.columns}
-
-    def mostly_ids(values: pd.Series) -> bool:
-        some = values.iloc[:: max(1, len(values) // 200)]
-        return sum(bool(ensembl_id(value)) for value in some) > len(some) / 2
-
-    def are_symbols(values: pd.Series) -> bool:
-        return not mostly_ids(values) and not values.str.isdigit().all()
-
-    def offered(keys: tuple[str, ...]) -> list[pd.Series]:
-        return [var.index.to_series(), *(as_text(var[by_key[key]]) for key in keys if key in by_key)]
-
-    ids = next(filter(mostly_ids, offered(_ID_COLUMNS + _SYMBOL_COLUMNS)), None)
-    names = next(filter(are_symbols, offered(_SYMBOL_COLUMNS)), var.index if ids is None else ids)
-    genes = gene_table(names, ids)
-    if "featuretypes" in by_key:
-        types = as_text(var[by_key["featuretypes"]]).to_numpy()
-        return genes[~np.isin(types, ["Antibody Capture", "CRISPR Guide Capture", "Multiplexing Capture", "Peaks"])]
-    return genes

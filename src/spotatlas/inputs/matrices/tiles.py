@@ -7,9 +7,10 @@ from typing import NamedTuple, Protocol
 
 import h5py
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from spotatlas.core.reading import reading
+from spotatlas.core.reading import reading, require
 
 TILE_ENTRIES = 4_000_000
 _SAMPLE_WINDOWS = 64
@@ -34,6 +35,24 @@ class Matrix(Protocol):
     def shape(self) -> tuple[int, int]: ...
 
     def tiles(self) -> Iterator[Tile]: ...
+
+
+@dataclass(frozen=True)
+class CountSlot:
+    slot: str
+    """What to call the matrix in a message."""
+    matrix: Matrix
+    genes: pd.DataFrame
+    """`symbol` and `id`, indexed by column of the matrix. Antibodies and other features are left out."""
+
+
+def compressed_rows(data: np.ndarray, indices: np.ndarray, pointers: np.ndarray, width: int) -> sparse.csr_matrix:
+    """From a file's three arrays, which SciPy would follow out of bounds."""
+    require(data.dtype.kind in "iuf" and indices.dtype.kind in "iuf", "its entries are not numbers")
+    is_ordered = len(pointers) and pointers[0] == 0 and (np.diff(pointers) >= 0).all()
+    require(is_ordered and data.shape == indices.shape == (pointers[-1],), "its index does not fit its entries")
+    require(not len(indices) or 0 <= indices.min() <= indices.max() < width, "an entry lies outside the matrix")
+    return sparse.csr_matrix((_computable(data), indices, pointers), shape=(len(pointers) - 1, width))
 
 
 def spans(pointers: np.ndarray, most: int = TILE_ENTRIES) -> Iterator[tuple[int, int]]:
@@ -65,17 +84,14 @@ class SparseMatrix:
     def tiles(self) -> Iterator[Tile]:
         n_lines, width = self.shape[::-1] if self.by_column else self.shape
         with reading(self.file, "a count matrix"):
-            data, indices = self.group["data"], self.group["indices"]
-            pointers = self.group["indptr"][:].astype(np.int64)
-            if len(pointers) != n_lines + 1 or (np.diff(pointers) < 0).any():
-                raise ValueError("its index does not fit its shape")
+            data, indices, pointers = self._array("data"), self._array("indices"), self._array("indptr")[:]
+            pointers = pointers.astype(np.int64)
+            is_ordered = (np.diff(pointers, prepend=0) >= 0).all()
+            require(len(pointers) == n_lines + 1 and is_ordered, "its index does not fit its shape")
             for start, stop in spans(pointers, self.tile_entries):
                 entries = slice(pointers[start], pointers[stop])
-                lines = sparse.csr_matrix(
-                    (_computable(data[entries]), indices[entries], pointers[start : stop + 1] - pointers[start]),
-                    shape=(stop - start, width),
-                )
-                lines.check_format(full_check=True)
+                own = pointers[start : stop + 1] - pointers[start]
+                lines = compressed_rows(data[entries], indices[entries], own, width)
                 if self.by_column:
                     rows = lines.T.tocsr()
                     yield Tile(0, sparse.csr_matrix((rows.data, rows.indices + start, rows.indptr), shape=self.shape))
@@ -85,10 +101,15 @@ class SparseMatrix:
     def sample(self) -> np.ndarray:
         """Non-zero values from all over the matrix."""
         with reading(self.file, "a count matrix"):
-            data = self.group["data"]
+            data = self._array("data")
             step = max(_WINDOW_ENTRIES, len(data) // _SAMPLE_WINDOWS)
             values = np.concatenate([data[start : start + _WINDOW_ENTRIES] for start in range(0, len(data) + 1, step)])
         return values[values != 0]
+
+    def _array(self, key: str) -> h5py.Dataset:
+        node = self.group[key]
+        require(isinstance(node, h5py.Dataset) and node.ndim == 1 and node.dtype.kind in "iuf", f"it has no {key}")
+        return node
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from spotatlas.config import Reference
 from spotatlas.config.limits import MAX_CELL_TYPES, MIN_CELL_TYPES
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices, counted, listing
+from spotatlas.inputs.matrices.columns import labels_in
 from spotatlas.inputs.matrices.h5ad import H5ad
 
 # How R and pandas spell a missing label once it has been made a string.
@@ -34,7 +35,7 @@ def choose_cells(file: H5ad, obs: pd.DataFrame, reference: Reference) -> CellGro
     problems: list[str] = []
     for key, (column, setting) in columns.items():
         try:
-            table[key] = file.labels(obs, column, setting=setting).to_numpy()
+            table[key] = labels_in(file.path, obs, column, setting=setting).to_numpy()
         except UserError as error:
             problems += error.problems
     if repeated := pd.Series([column for column, _ in columns.values()]).value_counts().loc[lambda n: n > 1].to_dict():

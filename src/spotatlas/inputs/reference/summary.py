@@ -19,7 +19,8 @@ from spotatlas.core.reading import reading_back
 from spotatlas.core.stage import stage
 from spotatlas.inputs.genes.names import dates_among, is_mitochondrial, row_names, unambiguous
 from spotatlas.inputs.matrices.count_scan import CountScan
-from spotatlas.inputs.matrices.h5ad import CountSlot, H5ad, open_h5ad
+from spotatlas.inputs.matrices.h5ad import H5ad, open_h5ad
+from spotatlas.inputs.matrices.tiles import CountSlot
 from spotatlas.inputs.reference.cell_groups import CellGroups, choose_cells
 
 if TYPE_CHECKING:

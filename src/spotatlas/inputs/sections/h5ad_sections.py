@@ -15,7 +15,8 @@ from spotatlas.config.sheet import DEFAULT_ASSAY
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import counted
 from spotatlas.core.reading import reading
-from spotatlas.inputs.matrices.h5ad import H5ad, as_text, decoded, open_h5ad
+from spotatlas.inputs.matrices.columns import as_text, decoded, labels_in
+from spotatlas.inputs.matrices.h5ad import H5ad, open_h5ad
 from spotatlas.inputs.sections.images import image_from_dataset, scale_factor
 from spotatlas.inputs.sections.source import RawSection, Source
 
@@ -41,7 +42,7 @@ def open_single(path: Path, *, name: str, assay: str, spots: SpotFiles) -> Itera
 def open_combined(path: Path, *, section_key: str, spots: SpotFiles) -> Iterator[Source]:
     with open_h5ad(path) as file:
         obs = file.frame("obs")
-        names = file.labels(obs, section_key, setting="section_key").reset_index(drop=True)
+        names = labels_in(path, obs, section_key, setting="section_key").reset_index(drop=True)
         if unnamed := int(names.eq("").sum()):
             raise UserError(
                 f"{path}: obs['{section_key}'] is empty for {counted(unnamed, 'spot')}. Name their section, or remove "
@@ -86,7 +87,7 @@ def _coordinates(file: H5ad, obs: pd.DataFrame) -> np.ndarray:
     with reading(file.path, "an .h5ad file"):
         obsm = file.root.get("obsm")
         for key in ("spatial", "X_spatial"):
-            if isinstance(obsm, h5py.Dataset) and key in obsm.dtype.names:  # anndata before 0.7
+            if isinstance(obsm, h5py.Dataset) and key in (obsm.dtype.names or ()):  # anndata before 0.7
                 values = decoded(obsm[key])
             elif isinstance(obsm, h5py.Group) and key in obsm:
                 is_table = isinstance(obsm[key], h5py.Group)
@@ -123,7 +124,9 @@ def _add_image(file: H5ad, section: RawSection, source: Source, *, alone: bool) 
     with reading(file.path, "an .h5ad file"):
         if (library := _library(file, section, alone=alone)) is None:
             return
-        factors = {key: node[()] for key, node in library.get("scalefactors", {}).items() if hasattr(node, "shape")}
+        stored = library.get("scalefactors")
+        nodes = stored.items() if isinstance(stored, h5py.Group) else ()
+        factors = {key: node[()] for key, node in nodes if isinstance(node, h5py.Dataset)}
         section.spot_diameter = scale_factor(factors, "spot_diameter_fullres")
         images = {size: library.get(f"images/{size}") for size in ("lowres", "hires")}
         sizes = [size for size, node in images.items() if isinstance(node, h5py.Dataset) and node.ndim >= 2]

@@ -13,7 +13,7 @@ import PIL.Image
 
 from spotatlas.config.limits import MAX_IMAGE_PIXELS
 from spotatlas.core.errors import UserError
-from spotatlas.core.reading import reading
+from spotatlas.core.reading import reading, require
 
 LONGEST_SIDE = 600
 _CURE = "Use Space Ranger's tissue_lowres_image.png, or remove the image: a section needs none."
@@ -57,6 +57,7 @@ def image_from_dataset(path: Path, dataset: h5py.Dataset, scale: float) -> Image
     if math.prod(dataset.shape[:2]) > MAX_IMAGE_PIXELS:
         raise _too_large(where)
     with reading(where, "an image", _CURE):
+        require(dataset.ndim <= 3 and dataset.size and dataset.dtype.kind in "biuf", "it holds no pixels")
         # Skipping pixels keeps a large image of floats out of memory.
         step = max(1, max(dataset.shape[:2]) // (2 * LONGEST_SIDE))
         return _reduced(_from_array(dataset[::step][:, ::step]), scale / step)

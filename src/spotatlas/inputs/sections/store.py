@@ -19,8 +19,8 @@ from scipy import sparse
 
 from spotatlas.core.digests import file_digest
 from spotatlas.core.files import read_json
-from spotatlas.core.reading import reading_back
-from spotatlas.inputs.matrices.tiles import spans
+from spotatlas.core.reading import reading_back, require
+from spotatlas.inputs.matrices.tiles import compressed_rows, spans
 from spotatlas.inputs.sections.images import Image
 from spotatlas.inputs.sections.source import RawSection
 
@@ -89,13 +89,14 @@ class SectionCounts:
         """As int32, in consecutive blocks of bounded size. Within a row, indices are sorted only if `columns` is."""
         with self.section.open() as file:
             pointers, n_genes = file["indptr"][:], file.attrs["n_genes"]
+            require((np.diff(pointers, prepend=0) >= 0).all(), "its index is out of order")
             for start, stop in spans(pointers):
                 wanted = self.rows[np.searchsorted(self.rows, start) : np.searchsorted(self.rows, stop)]
                 if not len(wanted):
                     continue
                 span = pointers[wanted[0] : wanted[-1] + 2]
                 data, indices = (file[key][span[0] : span[-1]].astype(np.int32) for key in ("data", "indices"))
-                block = sparse.csr_matrix((data, indices, span - span[0]), shape=(len(span) - 1, n_genes))
+                block = compressed_rows(data, indices, span - span[0], n_genes)
                 if len(wanted) < block.shape[0]:
                     block = block[wanted - wanted[0]]
                 yield block if np.array_equal(self.columns, np.arange(n_genes)) else block[:, self.columns]
