@@ -1,3 +1,6 @@
+from spotatlas.runtime.declarations import reading_gib
+
+
 rule ingest:
     """Check and store every section. One job reads them all, so a cluster's queue is waited in once."""
     input:
@@ -13,7 +16,7 @@ rule ingest:
     conda:
         "../envs/spotatlas.yaml"
     resources:
-        **cpu_job(3, minutes=120),
+        **cpu_job(lambda: reading_gib(given.sections), minutes=120),
     params:
         files=stamp(given.sections),
         settings=declare(
@@ -40,7 +43,7 @@ rule check_reference:
     conda:
         "../envs/spotatlas.yaml"
     resources:
-        **cpu_job(3, minutes=120),
+        **cpu_job(lambda: reading_gib(given.reference), minutes=120),
     params:
         files=stamp(given.reference),
         settings=declare(reference=settings.reference, genes=settings.genes),

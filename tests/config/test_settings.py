@@ -50,7 +50,7 @@ def test_a_config_as_people_type_it_means_the_same():
         ({"mapping": {"cells_per_spot": float("nan")}}, "finite"),
         ({"mapping": {"device": "gpu"}}, "mapping.device is 'gpu'. It should be 'auto', 'cpu' or 'cuda'"),
         ({"reference": "reference.h5ad"}, "but it is a heading"),
-        ({"reference": {"path": None}}, "Set 'path' to a single-cell .h5ad file, or 'signatures'"),
+        ({"reference": {"path": None}}, "Set 'path' to a single-cell reference, or 'signatures'"),
         ({"mapping": {"engine": "cell2location", "gpus": 2}}, "mapping.engine is cell2location, whose own training"),
         ({"nuclei": {"path": "a.csv", "column": "n"}}, "Keep one"),
         ({"cluster": {"gpu_model": "a100-80gb"}}, "cluster.constraint"),

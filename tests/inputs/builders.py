@@ -19,6 +19,8 @@ from spotatlas.inputs.sections.ingest import ingest_sheet
 from spotatlas.inputs.sections.store import SectionStore
 
 STORAGES = {"csr": sparse.csr_matrix, "csc": sparse.csc_matrix, "dense": np.asarray}
+R_OBJECTS = Path(__file__).parents[1] / "fixtures/r_objects"
+R_COUNTS = pd.read_csv(R_OBJECTS / "counts.csv", index_col=0)
 SCALE_FACTORS = {"spot_diameter_fullres": 89.5, "tissue_lowres_scalef": 0.05, "tissue_hires_scalef": 0.2}
 
 

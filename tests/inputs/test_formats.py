@@ -1,9 +1,13 @@
 """Files as their makers wrote them. They are not ours to ship, so these tests run only where they are found."""
 
+import numpy as np
 import pytest
 
 from benchmarks.measures import DATA
+from spotatlas.config import Genes, Reference
 from spotatlas.inputs.matrices.h5ad import open_h5ad
+from spotatlas.inputs.reference.cells import open_cells
+from spotatlas.inputs.reference.summary import summarise, summarise_reference
 from tests.inputs.builders import ingest, refusal, stored_counts
 
 FORMATS = DATA / "formats"
@@ -62,3 +66,33 @@ def test_cellxgene_keeps_its_counts_in_raw():
 def test_labels_of_the_old_format_have_their_names():
     with open_h5ad(FORMATS / "h5ad_old_format_not_counts/10x_pbmc68k_reduced.h5ad") as file:
         assert "CD4+/CD25 T Reg" in set(file.frame("obs")["bulk_labels"])
+
+
+def rds(folder):
+    return next((FORMATS / folder).glob("*.rds"))
+
+
+@pytest.mark.parametrize(
+    ("folder", "label", "shape", "total"),
+    [
+        ("rds_seurat_v3", "seurat_annotations", (90, 13_714), 292_992),
+        ("rds_seurat_v4", "RNA_snn_res.1", (80, 230), 19_633),
+        ("rds_seurat_v5", "RNA_snn_res.1", (80, 230), 19_633),
+        ("rds_sce_from_seurat", "ident", (80, 230), 19_633),
+        ("rds_seurat_v5_old_assay", "seurat_annotations", (214, 2_000), 168_337),
+        ("rds_sce_sparse", "cluster_id", (1_556, 1_267), 2_338_396),
+        ("rds_seurat_v5_split_layers", "cluster_id", (400, 1_267), 658_840),
+        ("rds_sce_dense", "cell_type1", (200, 200), 817_534),
+    ],
+)
+def test_real_r_objects_give_their_cells_genes_and_counts(folder, label, shape, total):
+    reference = Reference(path=str(rds(folder)), label=label)
+    with open_cells(reference) as cells:
+        counts = cells.read(np.arange(len(cells.obs)), cells.counts.genes.index.to_numpy())
+        summary, _ = summarise(cells, Genes())
+    assert (counts.shape, counts.sum()) == (shape, total)
+    assert [warning for warning in summary.warnings if "measure" in warning] == []
+
+
+def test_an_object_of_seurat_2_gets_the_line_that_updates_it():
+    assert "UpdateSeuratObject" in refusal(summarise_reference, Reference(path=str(rds("rds_seurat_v2"))), Genes())

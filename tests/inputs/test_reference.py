@@ -245,11 +245,14 @@ def test_a_file_from_seuratdisk_is_read(tmp_path, names_kept):
 
 def test_files_that_are_no_reference_are_named(tmp_path):
     truncate(save(make_reference(), tmp_path / "cut.h5ad"))
-    h5py.File(tmp_path / "other.h5", "w").close()
+    for name in ("other.h5", "other.hdf5"):
+        h5py.File(tmp_path / name, "w").close()
     for name, message in {
         "cut.h5ad": "cut.h5ad is truncated",
         "absent.h5ad": "absent.h5ad does not exist",
-        "other.h5": "it has no obs and var",
-        "seurat.rds": "docs/inputs.md has the R lines",
+        "other.h5": "holds no 10x count matrix",
+        "other.hdf5": "it has no obs and var",
+        "absent.rds": "absent.rds does not exist",
+        "seurat.RData": "save the object with saveRDS",
     }.items():
         assert message in refusal(summarise_reference, Reference(path=str(tmp_path / name)), Genes())

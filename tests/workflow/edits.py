@@ -113,6 +113,13 @@ def _relabel(adata, rng):
     adata.obs.loc[adata.obs_names[rng.integers(48)], ["cell_type", "coarse"]] = "Type 03"
 
 
+def _labels_from_a_table(project, rng):
+    cells = ad.read_h5ad(project.folder / "reference.h5ad")
+    _relabel(cells, rng)
+    cells.obs.to_csv(project.folder / "cells.csv")
+    project.configure(reference={"metadata": "cells.csv"})
+
+
 def _move_file(project, rng):
     row = project.rows[rng.integers(len(project.rows))]
     row["path"] = (project.folder / row["path"]).rename(project.folder / f"run{{1}} {row['path']}").name
@@ -172,6 +179,7 @@ TRAIN_NOTHING = {
         "section_key": ["slide"],
         "reference.round_counts": [True],
         "reference.min_cells": [2],
+        "genes.drop_unmeasured": [False],
         "spots.min_counts": [2],
         "spots.round_counts": [True],
         "spots.hd_bin_um": [8],
@@ -194,6 +202,7 @@ MAY_TRAIN = {
     "two counts, with the same total": file(_add_counts(-1, 1)),
     "a count of the reference": file(_add_counts(1), "reference.h5ad"),
     "a label of the reference": file(_relabel, "reference.h5ad"),
+    "reference.metadata": _labels_from_a_table,
     "a section's detection_alpha": cell("detection_alpha", 5, 200),
     "the order of the sheet": _reverse_sheet,
     "mapping.assays": _assays,
@@ -210,6 +219,7 @@ MAY_TRAIN = {
         "reference.covariates": [["chemistry"]],
         "reference.layer": ["doubled"],
         "reference.exclude_types": [["Type 01"]],
+        "reference.rename_types": [{"Type 02": "Type 03"}],
         "reference.method": ["means", "regression"],
         "reference.signatures": ["signatures.csv"],
         "genes.drop_mitochondrial": [False],

@@ -1,15 +1,34 @@
 """Settings for reading the reference and the sections."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from spotatlas.config.base import ANY_CASE, Count, Group, Names, Number
 
 
+def _old_to_new(names: Any) -> Any:
+    if names is None:
+        return {}
+    if not isinstance(names, dict):
+        raise ValueError("Write each type on an indented line of its own, as `old name: new name`.")
+    for old, new in names.items():
+        if isinstance(old, bool) or isinstance(new, bool):
+            raise ValueError("YAML reads a name such as NO or ON as true or false. Put it in quotes.")
+        if not isinstance(new, str | int | float) or not str(new).strip():
+            raise ValueError(
+                f"'{old}' needs one new name, as in `old name: new name`. To merge types, give each the same new name. "
+                "To leave one out, list it in exclude_types."
+            )
+    return names
+
+
 class Reference(Group):
     path: str | None = None
-    """The single-cell reference: an .h5ad file with raw counts."""
+    """The single-cell reference, with raw counts: an .h5ad file, an .rds file (Seurat or SingleCellExperiment), or
+    Cell Ranger's .h5 file or folder."""
+    metadata: str | None = None
+    """A table of the cells' labels, by barcode. Cell Ranger's files need one."""
     label: str = "cell_type"
     """Its obs column of cell types."""
     batch: str | None = None
@@ -17,11 +36,14 @@ class Reference(Group):
     covariates: Names = Field(default=[])
     """Categorical obs columns whose effect on each gene is regressed out."""
     layer: str | None = None
-    """Where the counts are: `X`, `raw` or a layer's name. null: the one slot that holds counts."""
+    """Where the counts are: `X`, `raw` or a layer's name, or an assay of an .rds file. null: the one slot that
+    holds counts, or the usual assay."""
     round_counts: bool = False
     """Round fractional counts, as left by ambient RNA correction, instead of refusing them."""
+    rename_types: Annotated[dict[str, str], BeforeValidator(_old_to_new)] = Field(default={})
+    """Old names of cell types, each with its new name. Types that get the same name are merged."""
     exclude_types: Names = Field(default=[])
-    """Cell types to leave out."""
+    """Cell types to leave out, by their old or new names."""
     min_cells: Count = Field(default=5, ge=1)
     """Types with fewer cells are left out, and listed."""
     method: Annotated[Literal["regression", "cell2location", "means"], ANY_CASE] = "regression"
@@ -33,13 +55,15 @@ class Reference(Group):
     @model_validator(mode="after")
     def _needs_a_source(self) -> Self:
         if not (self.path or self.signatures):
-            raise ValueError("Set 'path' to a single-cell .h5ad file, or 'signatures' to a table of signatures.")
+            raise ValueError("Set 'path' to a single-cell reference, or 'signatures' to a table of signatures.")
         return self
 
 
 class Genes(Group):
     drop_mitochondrial: bool = True
     """Leave out mitochondrial genes, whose share differs between technologies."""
+    drop_unmeasured: bool = True
+    """Leave out genes that a section or a part of the reference seems not to have measured, and holds as zeros."""
     cell_count_cutoff: Count = Field(default=5, ge=0)
     """A gene must be seen in more reference cells than this, with a mean above `nonz_mean_cutoff` in them..."""
     nonz_mean_cutoff: Number = Field(default=1.12, ge=0)

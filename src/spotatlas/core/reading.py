@@ -1,12 +1,15 @@
 """A failure to read a file becomes a message that names the file. A mistake in our own code keeps its traceback."""
 
 import errno
+import gzip
+import lzma
 import re
 import traceback
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, cast
 
 from spotatlas.core.errors import UserError
 
@@ -31,6 +34,10 @@ def not_found(path: str | Path) -> UserError:
     if "\\" in str(path):
         return UserError(f"{path} does not exist. Write the path as this computer sees it, with / between folders.")
     return UserError(f"{path} does not exist. Correct the path; a relative one starts from {Path.cwd()}.")
+
+
+def unpacked(path: Path) -> IO[bytes]:
+    return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
 @contextmanager
@@ -74,7 +81,7 @@ def _lacks_space(error: Exception) -> bool:
 
 
 def _is_damage(error: Exception) -> bool:
-    if isinstance(error, MalformedError | OSError | EOFError | UnicodeDecodeError | zlib.error):
+    if isinstance(error, MalformedError | OSError | EOFError | UnicodeDecodeError | zlib.error | lzma.LZMAError):
         return True
     if isinstance(error, UserError | Warning):
         return False

@@ -15,7 +15,7 @@ import pandas as pd
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import listing
-from spotatlas.core.reading import reading
+from spotatlas.core.reading import reading, require, unpacked
 
 MAX_TABLE_BYTES = 500_000_000
 ROWS_SEARCHED_FOR_HEADER = 50
@@ -28,20 +28,26 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def read_table(path: str | Path, *, required: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
+def read_table(
+    path: str | Path, *, required: Sequence[str], optional: Sequence[str] = (), row_names: str = ""
+) -> pd.DataFrame:
     """Read a table as trimmed strings, with "" for an empty cell. The index is each row's line in the file.
 
     The header is the first row that has all the `required` columns. These and the `optional` ones are recognised in
-    any letter case and get the spelling given here; other columns keep their own.
+    any letter case and get the spelling given here; other columns keep their own. A first column without a name, as R
+    and pandas write it, is kept under the name `row_names`.
     """
     known = {_header_key(name): name for name in [*required, *optional]}
     nearest: list[str] = []
     nearest_score = (0, 0)
     for rows in readings(path):
         for row in islice(rows, ROWS_SEARCHED_FOR_HEADER):
-            header = [known.get(_header_key(cell), cell) for cell in row.cells]
+            # A table of cells that R wrote often has both cell_type and Cell.Type.
+            spellings = {key: name for key, name in known.items() if not (row_names and name in row.cells)}
+            header = [spellings.get(_header_key(cell), cell) for cell in row.cells]
             if set(required) <= set(header):
-                return tabulate(path, header, [below for below in rows if below.cells != row.cells])
+                body = [below for below in rows if below.cells != row.cells]
+                return tabulate(path, _with_row_names(header, body, row_names) if row_names else header, body)
             if (score := (len(set(required) & set(header)), len(header))) > nearest_score:
                 nearest, nearest_score = header, score
     if not nearest:
@@ -59,7 +65,9 @@ def readings(path: str | Path) -> Iterator[Iterator[Row]]:
     with reading(path, "a table", _SAVE_AGAIN):
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise UserError(f"{path} is over the {MAX_TABLE_BYTES // 10**6} MB limit for a table. Check the path.")
-        content = path.read_bytes()
+        with unpacked(path) as stream:
+            content = stream.read(MAX_TABLE_BYTES + 1)
+        require(len(content) <= MAX_TABLE_BYTES, f"it unpacks to over the limit of {MAX_TABLE_BYTES // 10**6} MB")
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         yield from (_filled(rows) for rows in _worksheets(path, content))
         return
@@ -88,6 +96,14 @@ def tabulate(path: str | Path, header: list[str], rows: list[Row]) -> pd.DataFra
     lines = pd.Index([row.line for row in rows], name="line")
     table = pd.DataFrame([row.cells for row in rows], index=lines, columns=header, dtype=object)
     return table.loc[:, table.columns != ""]
+
+
+def _with_row_names(header: list[str], rows: list[Row], name: str) -> list[str]:
+    first = next(position for position, cell in enumerate(header) if cell)
+    if first:
+        return [*header[: first - 1], name, *header[first:]]
+    # R's write.table leaves the corner out.
+    return [name, *header] if 2 * sum(len(row.cells) > len(header) for row in rows) > len(rows) else header
 
 
 def _header_key(name: str) -> str:

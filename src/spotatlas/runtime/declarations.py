@@ -9,7 +9,7 @@ from spotatlas.config import Settings
 from spotatlas.config.sheet import SheetColumns, read_sheet
 from spotatlas.core.errors import UserError
 from spotatlas.core.units import GIB
-from spotatlas.inputs.sections.run_files import source_files
+from spotatlas.inputs.sections.run_files import is_h5ad, is_rds, reference_files, source_files
 
 
 def plain(settings: dict[str, Any]) -> dict[str, Any]:
@@ -29,13 +29,15 @@ class UserFiles:
             self.sheet, paths = rows.to_dict("list"), rows["path"]
             self.samples = rows[["section", "path", "assay"]].to_dict("records")
         self.sections = [file for path in paths for file in source_files(path)] + _existing(settings.spots.exclude)
-        self.reference = _existing(settings.reference.path)
+        cells = settings.reference.path
+        self.reference = (reference_files(cells) if cells else []) + _existing(settings.reference.metadata)
         self.extended = _existing(settings.mapping.extend)
         self.signatures = self.extended or _existing(settings.reference.signatures)
         self.nuclei = _existing(settings.nuclei.path)
 
     def reference_gib(self) -> float:
-        return sum(Path(path).stat().st_size for path in self.reference) / GIB
+        """About what it would take as an .h5ad file. The other formats are compressed."""
+        return sum(Path(path).stat().st_size * (1 if is_h5ad(path) else 3) for path in self.reference) / GIB
 
 
 def refuse_own_outputs(settings: Settings, *outputs: str) -> None:
@@ -47,6 +49,11 @@ def refuse_own_outputs(settings: Settings, *outputs: str) -> None:
                     f"config/config.yaml: {key} is {output}, which this run would replace. Copy that file elsewhere, "
                     "and give the copy."
                 )
+
+
+def reading_gib(files: list[str]) -> float:
+    """The memory that reading these needs. An R object's names and tables are held whole, though not its counts."""
+    return 3 + 2 * max((Path(path).stat().st_size for path in files if is_rds(path)), default=0) / GIB
 
 
 def _existing(*paths: str | None) -> list[str]:

@@ -11,6 +11,7 @@ from spotatlas.inputs.matrices.tiles import Matrix, Tile
 _WHOLE_WITHIN = 1e-3
 # log2 of a million: no log-normalised value is larger.
 LARGEST_LOGARITHM = 20
+_FEWEST_ROWS_JOINED = 5
 
 
 def are_counts(values: np.ndarray) -> np.ndarray:
@@ -48,12 +49,18 @@ class CountScan:
         self._fractional = np.zeros(n_rows)
         self._largest = np.zeros(n_rows)
         self._totals = np.zeros(n_rows)
+        self._blanks_by_row = np.zeros(n_rows, dtype=np.int64)
+        self._blanks_by_gene = np.zeros(matrix.shape[1], dtype=np.int64)
 
     def tiles(self) -> Iterator[Tile]:
         """The tiles as int32, with sorted indices and no duplicates or explicit zeros."""
         for tile in self._matrix.tiles():
             values = tile.values
             values.sum_duplicates()
+            if values.dtype.kind == "f" and (blank := np.isnan(values.data)).any():
+                self._blanks_by_row[tile.rows] += np.diff(np.append(0, blank.cumsum())[values.indptr])
+                self._blanks_by_gene += np.bincount(values.indices[blank], minlength=values.shape[1])
+                values.data[blank] = 0
             if self._round_counts:
                 self._totals[tile.rows] += values @ np.ones(values.shape[1])
                 self._largest[tile.rows] = np.fmax(self._largest[tile.rows], values.max(axis=1).toarray().ravel())
@@ -79,6 +86,8 @@ class CountScan:
 
     def fault(self, rows: np.ndarray) -> str | None:
         """After the pass: what these rows hold instead of counts, or None if they can be used."""
+        if self._blanks_by_row[rows].any() and not self.blank_genes().any():
+            return describe(np.array([np.nan]))
         impossible = self._impossible[rows]
         if (impossible != 0).any():
             return describe(impossible[impossible != 0])
@@ -95,8 +104,14 @@ class CountScan:
             return f"{found}: every row sums to {totals.mean():,.0f}"
         return None
 
+    def blank_genes(self) -> np.ndarray:
+        """After the pass: the genes that are NaN in many rows, as an outer join of dense matrices leaves them."""
+        blank = self._blanks_by_gene > 0
+        return blank & (not blank.all() and (self._blanks_by_gene[blank] >= _FEWEST_ROWS_JOINED).all())
+
     def cure(self, rows: np.ndarray) -> str:
-        return cure(self._settings, offer_rounding=not self._round_counts and not self._impossible[rows].any())
+        is_hopeless = self._impossible[rows].any() or not self._fractional[rows].any()
+        return cure(self._settings, offer_rounding=not self._round_counts and not is_hopeless)
 
     def rounded(self, rows: np.ndarray) -> bool:
         return bool(self._fractional[rows].any())

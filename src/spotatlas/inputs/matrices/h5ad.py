@@ -93,7 +93,8 @@ class H5ad:
 
     def _holding_counts(self, slots: dict[str, SparseMatrix | DenseMatrix], settings: str, round_counts: bool) -> str:
         samples = {slot: matrix.sample() for slot, matrix in slots.items() if _setting(slot) not in _VELOCITY_LAYERS}
-        samples = {slot: values for slot, values in samples.items() if len(values)}
+        # The full pass judges NaN, which may stand for genes that were not measured.
+        samples = {slot: values[~np.isnan(values)] for slot, values in samples.items() if not np.isnan(values).all()}
         if not samples:
             return "X" if "X" in slots else next(iter(slots))
         wrong = {slot: values[~are_counts(values)] for slot, values in samples.items()}
@@ -126,8 +127,8 @@ def open_h5ad(path: str | Path) -> Iterator[H5ad]:
     path = Path(path)
     if path.suffix.lower() == ".gz":
         raise UserError(f"{path} is compressed with gzip. Unpack it with gunzip, and give the .h5ad file.")
-    if path.suffix.lower() in (".rds", ".rda", ".rdata", ".h5seurat", ".qs", ".loom"):
-        raise UserError(f"{path} is not an .h5ad file. Export it as one; docs/inputs.md has the R lines for Seurat.")
+    if path.suffix.lower() in (".loom", ".csv", ".tsv", ".txt"):
+        raise UserError(f"{path} is not a format that counts are read from. Load it with scanpy, and save it as .h5ad.")
     with reading(path, _KIND):
         root = h5py.File(path, "r")
     with root:
@@ -135,6 +136,14 @@ def open_h5ad(path: str | Path) -> Iterator[H5ad]:
             if "obs" not in root or "var" not in root:
                 raise UserError(f"{path} is not an .h5ad file: it has no obs and var. Save it with anndata.")
         yield H5ad(path, root)
+
+
+def holds_anndata(path: Path) -> bool:
+    """For a file named .h5, which may as well be a 10x matrix."""
+    if path.suffix.lower() != ".h5":
+        return False
+    with reading(path, "an HDF5 file"), h5py.File(path, "r") as root:
+        return "obs" in root
 
 
 def _setting(slot: str) -> str:

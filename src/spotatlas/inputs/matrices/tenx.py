@@ -1,13 +1,11 @@
 """The matrices of Space Ranger and Cell Ranger. scanpy's readers load a whole matrix, and know few of the layouts."""
 
-import gzip
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
 
 import h5py
 import numpy as np
@@ -16,7 +14,7 @@ from scipy import sparse
 
 from spotatlas.config.limits import MAX_GENES
 from spotatlas.core.errors import UserError
-from spotatlas.core.reading import reading, require
+from spotatlas.core.reading import reading, require, unpacked
 from spotatlas.inputs.genes.names import gene_table
 from spotatlas.inputs.matrices.columns import decoded
 from spotatlas.inputs.matrices.tiles import TILE_ENTRIES, CountSlot, Matrix, SparseMatrix, Tile
@@ -39,10 +37,6 @@ def open_tenx(file: Path, barcodes: Path | None, features: Path | None) -> Itera
                 "filtered_feature_bc_matrix."
             )
         yield CountSlot("the matrix", matrix, gene_table(table["name"], table["id"]).set_axis(table.index)), names
-
-
-def unpacked(path: Path) -> IO[bytes]:
-    return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
 def _read_h5(path: Path, stack: ExitStack) -> tuple[Matrix, np.ndarray, pd.DataFrame]:

@@ -1,7 +1,7 @@
 """Count matrices on disk, read in tiles of bounded size whichever way they are stored."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -37,6 +37,15 @@ class Matrix(Protocol):
     def tiles(self) -> Iterator[Tile]: ...
 
 
+class Layer(NamedTuple):
+    """A part of a matrix that was stored with a list of genes of its own."""
+
+    name: str
+    rows: np.ndarray
+    genes: np.ndarray
+    """Like `rows`, a mask over the whole matrix."""
+
+
 @dataclass(frozen=True)
 class CountSlot:
     slot: str
@@ -44,6 +53,7 @@ class CountSlot:
     matrix: Matrix
     genes: pd.DataFrame
     """`symbol` and `id`, indexed by column of the matrix. Antibodies and other features are left out."""
+    layers: list[Layer] = field(default_factory=list)
 
 
 def compressed_rows(data: np.ndarray, indices: np.ndarray, pointers: np.ndarray, width: int) -> sparse.csr_matrix:

@@ -1,6 +1,7 @@
 """Choose the reference's cells, and group them by type, batch and covariates."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ from spotatlas.config.limits import MAX_CELL_TYPES, MIN_CELL_TYPES
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices, counted, listing
 from spotatlas.inputs.matrices.columns import labels_in
-from spotatlas.inputs.matrices.h5ad import H5ad
 
 # How R and pandas spell a missing label once it has been made a string.
 _NO_LABEL = ["", "NA", "nan", "NaN", "<NA>"]
@@ -26,7 +26,7 @@ class CellGroups:
     warnings: list[str]
 
 
-def choose_cells(file: H5ad, obs: pd.DataFrame, reference: Reference) -> CellGroups:
+def choose_cells(path: Path, obs: pd.DataFrame, reference: Reference) -> CellGroups:
     columns = {"label": (reference.label, "reference.label")}
     if reference.batch:
         columns["batch"] = (reference.batch, "reference.batch")
@@ -35,12 +35,12 @@ def choose_cells(file: H5ad, obs: pd.DataFrame, reference: Reference) -> CellGro
     problems: list[str] = []
     for key, (column, setting) in columns.items():
         try:
-            table[key] = labels_in(file.path, obs, column, setting=setting).to_numpy()
+            table[key] = labels_in(path, obs, column, setting=setting).to_numpy()
         except UserError as error:
             problems += error.problems
     if repeated := pd.Series([column for column, _ in columns.values()]).value_counts().loc[lambda n: n > 1].to_dict():
         problems.append(
-            f"{file.path}: the column {listing(repeated)} is named more than once among reference.label, "
+            f"{path}: the column {listing(repeated)} is named more than once among reference.label, "
             "reference.batch and reference.covariates. Name it once."
         )
     if problems:
@@ -50,65 +50,75 @@ def choose_cells(file: H5ad, obs: pd.DataFrame, reference: Reference) -> CellGro
     labelled = ~table["label"].isin(_NO_LABEL)
     if not labelled.all():
         warnings.append(
-            f"{file.path}: left out {counted((~labelled).sum(), 'cell')} with no label in obs['{reference.label}']."
+            f"{path}: left out {counted((~labelled).sum(), 'cell')} with no label in obs['{reference.label}']."
         )
+    _check_type_names(path, set(table["label"][labelled]), reference)
+    # A type is left out under its old name, even if it would be merged into one that stays.
+    renamed = {old: new for old, new in reference.rename_types.items() if old not in reference.exclude_types}
+    table["label"] = table["label"].map(renamed).fillna(table["label"]) if renamed else table["label"]
     sizes = table["label"][labelled].value_counts().sort_index()
-    left_out = _left_out_types(file, sizes, reference)
+    left_out = _left_out_types(path, sizes, reference)
     rows = np.flatnonzero(labelled & ~table["label"].isin(left_out))
     table = table.iloc[rows]
 
     for key, (column, setting) in list(columns.items())[1:]:
         if (n_levels := table[key].nunique()) > len(table) / 2:
             problems.append(
-                f"{file.path}: obs['{column}'] has {n_levels:,} different values for {len(table):,} cells, so it "
+                f"{path}: obs['{column}'] has {n_levels:,} different values for {len(table):,} cells, so it "
                 f"describes single cells, not groups of them. Set {setting} to a column such as the 10x reaction or "
                 "the donor."
             )
         if n_blank := int(table[key].eq("").sum()):
             warnings.append(
-                f"{file.path}: obs['{column}'] is empty for {counted(n_blank, 'cell')}, now a group of their own."
+                f"{path}: obs['{column}'] is empty for {counted(n_blank, 'cell')}, now a group of their own."
             )
     if problems:
         raise UserError(*problems)
-    warnings += _design_warnings(file, table, reference)
+    warnings += _design_warnings(path, table, reference)
     return CellGroups(rows, table.astype("category"), left_out, warnings)
 
 
-def _left_out_types(file: H5ad, sizes: pd.Series, reference: Reference) -> dict[str, str]:
-    if unknown := [name for name in reference.exclude_types if name not in sizes.index]:
-        raise UserError(
-            *(
-                f"{file.path}: obs['{reference.label}'] has no type '{name}'. {choices(name, sizes.index)} Correct "
-                "reference.exclude_types."
-                for name in unknown
-            )
-        )
+def _check_type_names(path: Path, names: set[str], reference: Reference) -> None:
+    new_names = set(reference.rename_types.values())
+    listed = {"rename_types": reference.rename_types, "exclude_types": set(reference.exclude_types) - new_names}
+    problems = [
+        f"{path}: obs['{reference.label}'] has no type '{name}'. {choices(name, sorted(names))} Correct "
+        f"reference.{key}."
+        for key, given in listed.items()
+        for name in sorted(given)
+        if name not in names
+    ]
+    if problems:
+        raise UserError(*problems)
+
+
+def _left_out_types(path: Path, sizes: pd.Series, reference: Reference) -> dict[str, str]:
     left_out = {
         name: f"{counted(size, 'cell')}, and reference.min_cells is {reference.min_cells}"
         for name, size in sizes[sizes < reference.min_cells].items()
     } | dict.fromkeys(reference.exclude_types, "listed in reference.exclude_types")
-    n_kept = len(sizes) - len(left_out)
+    n_kept = len(sizes.index.difference(list(left_out)))
     if not MIN_CELL_TYPES <= n_kept <= MAX_CELL_TYPES:
         after = f", of which {n_kept} remain after reference.min_cells and reference.exclude_types" if left_out else ""
         raise UserError(
-            f"{file.path}: obs['{reference.label}'] has {counted(len(sizes), 'cell type')} "
+            f"{path}: obs['{reference.label}'] has {counted(len(sizes), 'cell type')} "
             f"({listing(sizes.index) or 'all empty'}){after}. There must be {MIN_CELL_TYPES} to {MAX_CELL_TYPES}. Set "
             "reference.label to the column of cell types."
         )
     return left_out
 
 
-def _design_warnings(file: H5ad, table: pd.DataFrame, reference: Reference) -> list[str]:
+def _design_warnings(path: Path, table: pd.DataFrame, reference: Reference) -> list[str]:
     warnings = []
     n_batches = table.groupby("label")["batch"].nunique()
     if table["batch"].nunique() > 1 and len(confined := n_batches.index[n_batches == 1]):
         warnings.append(
-            f"{file.path}: {counted(len(confined), 'type')} found in one batch only ({listing(confined, most=10)}). "
+            f"{path}: {counted(len(confined), 'type')} found in one batch only ({listing(confined, most=10)}). "
             "Such a type's signature cannot be told from that batch's technical effects."
         )
     if n_batches.index.str.isdigit().all():
         warnings.append(
-            f"{file.path}: the types in obs['{reference.label}'] are numbers, and the results will be named so. "
-            "SeuratDisk writes a factor as its codes: to keep the names, apply as.character() before exporting."
+            f"{path}: the types in obs['{reference.label}'] are numbers, and the results will be named so. "
+            "Name them in reference.rename_types. If SeuratDisk lost their names, give the .rds file instead."
         )
     return warnings

@@ -17,11 +17,11 @@ from spotatlas.core.files import atomic
 from spotatlas.core.messages import counted, listing
 from spotatlas.core.reading import reading_back
 from spotatlas.core.stage import stage
-from spotatlas.inputs.genes.names import dates_among, is_mitochondrial, row_names, unambiguous
+from spotatlas.inputs.genes.names import dates_among, is_mitochondrial, row_names, shown_names, unambiguous
+from spotatlas.inputs.genes.unmeasured import blank_note, filled_note
 from spotatlas.inputs.matrices.count_scan import CountScan
-from spotatlas.inputs.matrices.h5ad import H5ad, open_h5ad
-from spotatlas.inputs.matrices.tiles import CountSlot
-from spotatlas.inputs.reference.cell_groups import CellGroups, choose_cells
+from spotatlas.inputs.reference.cells import ReferenceCells, open_cells
+from spotatlas.inputs.reference.merged_studies import Detections
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -81,53 +81,25 @@ def check_reference(*, summary: Path, reference: Reference, genes: Genes) -> Non
 
 
 def summarise_reference(reference: Reference, genes: Genes) -> ReferenceSummary:
-    with open_h5ad(str(reference.path)) as file:
-        return _summarise(file, *_prepare(file, reference), reference, genes)[0]
+    with open_cells(reference) as cells:
+        return summarise(cells, genes)[0]
 
 
 def load_reference_cells(reference: Reference, genes: Genes) -> "AnnData":
     """The cells and genes of the summary, in memory, for cell2location's own training loop."""
     from anndata import AnnData  # slow to import, and the plan does without
 
-    with open_h5ad(str(reference.path)) as file:
-        cells, counts = _prepare(file, reference)
-        summary, columns = _summarise(file, cells, counts, reference, genes)
-        strips: dict[int, list[sparse.csr_matrix]] = {}
-        for tile in CountScan(counts.matrix, settings="reference", round_counts=False).tiles():
-            rows = cells.rows[slice(*np.searchsorted(cells.rows, [tile.rows.start, tile.rows.stop]))]
-            strips.setdefault(tile.first_row, []).append(tile.values[rows - tile.first_row][:, columns])
-    matrix = sparse.vstack([_added(strips.pop(top)) for top in sorted(strips)], format="csr", dtype=np.float32)
-    obs = cells.obs if cells.obs.index.is_unique else cells.obs.set_axis(cells.rows.astype(str))
+    with open_cells(reference) as cells:
+        summary, columns = summarise(cells, genes)
+        rows, obs = cells.groups.rows, cells.groups.obs
+        matrix = cells.read(rows, columns).astype(np.float32)
+    obs = obs if obs.index.is_unique else obs.set_axis(rows.astype(str))
     return AnnData(matrix, obs=obs, var=summary.genes.set_index("name").rename_axis(None))
 
 
-def _added(parts: list[sparse.csr_matrix]) -> sparse.csr_matrix:
-    half = len(parts) // 2
-    return _added(parts[:half]) + _added(parts[half:]) if half else parts[0]
-
-
-def _prepare(file: H5ad, reference: Reference) -> tuple[CellGroups, CountSlot]:
-    obs = file.frame("obs")
-    problems: list[str] = []
-    try:
-        counts = file.counts(
-            reference.layer, n_rows=len(obs), settings="reference", round_counts=reference.round_counts
-        )
-    except UserError as error:
-        problems += error.problems
-    try:
-        cells = choose_cells(file, obs, reference)
-    except UserError as error:
-        problems += error.problems
-    if problems:
-        raise UserError(*problems)
-    return cells, counts
-
-
-def _summarise(
-    file: H5ad, cells: CellGroups, counts: CountSlot, reference: Reference, settings: Genes
-) -> tuple[ReferenceSummary, np.ndarray]:
+def summarise(file: ReferenceCells, settings: Genes) -> tuple[ReferenceSummary, np.ndarray]:
     """The summary, and its genes' columns in the file."""
+    cells, counts = file.groups, file.counts
     codes = np.column_stack([cells.obs[key].cat.codes.to_numpy(np.int64) for key in cells.obs])
     groups, group_of_cell, n_cells = np.unique(codes, axis=0, return_inverse=True, return_counts=True)
     n_rows, n_features = counts.matrix.shape
@@ -138,11 +110,11 @@ def _summarise(
         )
     group_of_row = np.full(n_rows, -1)
     group_of_row[cells.rows] = group_of_cell
-    scan = CountScan(counts.matrix, settings="reference", round_counts=reference.round_counts)
-    sums, histogram = _accumulate(scan, group_of_row, len(groups), n_features)
-    _check_values(file, scan, cells, counts.slot)
+    scan, detections = file.scan(), Detections(file)
+    sums, histogram = _accumulate(scan, detections, group_of_row, len(groups), n_features)
+    _check_values(file, scan)
 
-    warnings = list(cells.warnings)
+    warnings = list(file.warnings)
     if scan.rounded(cells.rows):
         warnings.append(f"{file.path}: fractional counts were rounded to whole numbers.")
     n_detected = np.asarray(histogram.sum(axis=1)).ravel()
@@ -166,6 +138,10 @@ def _summarise(
         "name repeated in the reference": int(nameless.sum()),
     }
     kept = expressed & ~mitochondrial & ~nameless
+    unmeasured, notes = _unmeasured(file, scan, detections, kept, settings)
+    if unmeasured.any():
+        kept, removed["not measured in a part of the reference"] = kept & ~unmeasured, int(unmeasured.sum())
+    warnings += notes
     if not kept.any():
         raise UserError(
             f"{file.path}: none of its {len(features):,} genes passes the gene filter. Check that {counts.slot} holds "
@@ -196,13 +172,14 @@ def _summarise(
 
 
 def _accumulate(
-    scan: CountScan, group_of_row: np.ndarray, n_groups: int, n_genes: int
+    scan: CountScan, detections: Detections, group_of_row: np.ndarray, n_groups: int, n_genes: int
 ) -> tuple[np.ndarray, sparse.csr_matrix]:
     """The summed counts of groups x genes, and the number of cells for genes x counts."""
     sums = np.zeros(n_groups * n_genes)
     common = np.zeros(_COMMON_COUNTS * n_genes, dtype=np.int64)
     histogram = sparse.csr_matrix((n_genes, MAX_COUNT + 1), dtype=np.int64)
     for tile in scan.tiles():
+        detections.add(tile)
         values, groups = tile.values, group_of_row[tile.rows]
         if (groups < 0).any():
             values, groups = values[groups >= 0], groups[groups >= 0]
@@ -219,7 +196,22 @@ def _accumulate(
     return sums.reshape(n_groups, n_genes), histogram + table
 
 
-def _check_values(file: H5ad, scan: CountScan, cells: CellGroups, slot: str) -> None:
+def _unmeasured(
+    file: ReferenceCells, scan: CountScan, detections: Detections, among: np.ndarray, settings: Genes
+) -> tuple[np.ndarray, list[str]]:
+    """Those of the genes `among` the file's that some cells did not measure, and a note for each group of cells."""
+    features, names = file.counts.genes.index.to_numpy(), shown_names(file.counts.genes)
+    found = scan.blank_genes()[features]
+    notes = [f"{file.path}: {blank_note(names[found])}"] if found.any() else []
+    judged, found = np.flatnonzero(among & ~found), among & found
+    for group, lacking in detections.unmeasured_among(features[judged]) if settings.drop_unmeasured else ():
+        found[judged[lacking]] = True
+        notes.append(f"{file.path}: {filled_note(names[judged[lacking]], group, 'other cells')}")
+    return found, notes
+
+
+def _check_values(file: ReferenceCells, scan: CountScan) -> None:
+    cells, slot = file.groups, file.counts.slot
     batches = cells.obs.groupby("batch", observed=True).indices
     faults = {batch: fault for batch, members in batches.items() if (fault := scan.fault(cells.rows[members]))}
     if faults:

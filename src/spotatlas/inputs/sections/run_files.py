@@ -48,6 +48,14 @@ def is_h5ad(path: str | Path) -> bool:
     return str(path).lower().endswith((".h5ad", ".h5ad.gz"))
 
 
+def is_rds(path: str | Path) -> bool:
+    return str(path).lower().endswith((".rds", ".rds.gz"))
+
+
+def is_tenx(path: Path) -> bool:
+    return path.is_dir() or _is_matrix(path.name)
+
+
 def is_mtx(path: Path) -> bool:
     return bool(_MTX.fullmatch(path.name))
 
@@ -63,6 +71,24 @@ def source_files(path: str | Path) -> list[str]:
             with suppress(UserError):
                 files += vars(locate(place, bin_um=None)).values()
     return sorted({str(file) for file in files if file})
+
+
+def reference_files(path: str | Path) -> list[str]:
+    """The same for `reference.path`."""
+    files: list[Path | None] = [Path(path)]
+    with suppress(OSError, ValueError, UserError):
+        if is_tenx(Path(path)):
+            layout = locate_cells(Path(path))
+            files = [layout.matrix, layout.barcodes, layout.features]
+    return [str(file) for file in files if file and os.path.isfile(file)]  # noqa: PTH113 - it never raises
+
+
+def locate_cells(path: Path) -> Layout:
+    """Find the files for a Cell Ranger run, its outs/, an MTX folder or a matrix file."""
+    with reading(path, "a Cell Ranger folder"):
+        if not path.exists():
+            raise not_found(path)
+        return _beside(_choose_matrix(_outs(path)) if path.is_dir() else path)
 
 
 def locate(path: Path, *, bin_um: int | None) -> Layout:
@@ -138,7 +164,7 @@ def _choose_matrix(folder: Path) -> Path:
     if len({_sample(matrix) for matrix in matrices}) > 1:
         raise UserError(
             f"{folder} holds the matrices of several samples ({listing(matrix.name for matrix in matrices)}). Give "
-            "this section's matrix file as its path."
+            "one sample's matrix file as the path."
         )
     return min(matrices, key=lambda matrix: (_kind(matrix) != "filtered", is_mtx(matrix)))
 
@@ -155,7 +181,7 @@ def _no_matrix(folder: Path) -> str:
     if probes := [entry for entry in entries if "probe_bc_matrix" in entry.name]:
         return per_probe_message(probes[0])
     if inner := [entry.name for entry in entries if is_h5ad(entry) or _matrices(_outs(entry))]:
-        cure = f"Give the path of one section, such as {folder / inner[0]}."
+        cure = f"Give the path of one sample, such as {folder / inner[0]}."
     elif archives := [entry.name for entry in entries if entry.name.endswith((".tar.gz", ".tar", ".tgz", ".zip"))]:
         cure = f"Unpack {listing(archives)}."
     else:

@@ -10,8 +10,8 @@ import pandas as pd
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import counted, listing
-from spotatlas.core.reading import reading, require
-from spotatlas.inputs.matrices.tenx import open_tenx, unpacked
+from spotatlas.core.reading import reading, require, unpacked
+from spotatlas.inputs.matrices.tenx import open_tenx
 from spotatlas.inputs.sections.images import image_from_file, scale_factor
 from spotatlas.inputs.sections.run_files import Layout
 from spotatlas.inputs.sections.source import RawSection, Source

@@ -1,0 +1,71 @@
+"""Tell genes that were not measured, and then filled with zeros, from genes that are not expressed.
+
+Where a gene is usually seen, a group of cells or spots in which it is rare has it 0, 1, 2 or a few times, about equally
+often. Filled genes show as a heap at exactly 0.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from spotatlas.core.messages import counted, listing
+
+_SURE = 20  # expected detections, at which none is no accident
+_FEW = 5
+_FEWEST_GENES = 10
+_SMALLEST_SHARE = 0.01  # above the genes of the Y chromosome
+
+
+def lower_median(values: np.ndarray) -> np.ndarray:
+    """Over the first axis. It is zero for a marker that only one of two or more types has."""
+    return np.quantile(values, 0.5, axis=0, method="lower")
+
+
+def at_depth(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """`expected` detections, lowered for a group that was sequenced less deeply."""
+    both = (seen > 0) & (expected >= _FEW)
+    return expected * min(1, np.median(seen[both] / expected[both])) if both.any() else 0 * expected
+
+
+def missed(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    return (seen == 0) & (expected >= _SURE)
+
+
+def unmeasured(seen: np.ndarray, expected: np.ndarray, plausible: np.ndarray) -> np.ndarray:
+    """Which genes one group did not measure, from the number of its cells or spots that each is `seen` in.
+
+    `expected` must be low for markers, which a group may truly lack: it decides whether any gene was filled. If so,
+    `plausible` decides which.
+    """
+    sure = expected >= _SURE
+    n_missed, n_rare = missed(seen, expected).sum(), (sure & (seen > 0) & (seen <= _FEW)).sum()
+    if n_missed < max(_FEWEST_GENES, _SMALLEST_SHARE * sure.sum(), 3 * n_rare):
+        return np.zeros(len(seen), dtype=bool)
+    # From here on, filling explains a zero better than chance does.
+    odds = (sure.sum() - n_missed + 1) / n_missed
+    return (seen == 0) & (np.maximum(expected, plausible) >= max(1, np.log(odds)))
+
+
+def unmeasured_by_type(seen: np.ndarray, rates: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Types x genes: those that a type lacks and most others have. If every type lacks some, they are markers."""
+    found = np.zeros(seen.shape, dtype=bool)
+    for own in range(len(seen)) if len(seen) > 2 else ():
+        if (seen[own] == 0).sum() >= _FEWEST_GENES:
+            expected = at_depth(seen[own], sizes[own] * lower_median(np.delete(rates, own, axis=0)))
+            found[own] = unmeasured(seen[own], expected, expected)
+    return found
+
+
+def filled_note(genes: Collection[str], group: str, others: str) -> str:
+    return (
+        f"left out {counted(len(genes), 'gene')} ({listing(genes, most=3)}) with no count at all in {group}, although "
+        f"{others} have them. They seem not to have been measured there, and to have been filled with zeros, as by an "
+        "outer join. If the zeros are real, set genes.drop_unmeasured: false."
+    )
+
+
+def blank_note(genes: Collection[str]) -> str:
+    return (
+        f"left out {counted(len(genes), 'gene')} ({listing(genes, most=3)}) that some rows did not measure: they hold "
+        "NaN there, as after an outer join."
+    )

@@ -1,0 +1,1 @@
+"""Seurat objects and SingleCellExperiments in .rds files, read without R."""
