@@ -1,8 +1,10 @@
-"""Take a large simulated atlas from the merge to the report, and time the page in Chromium. Nothing trains.
+"""Write the report of a large simulated atlas, and time the page in Chromium. Nothing trains.
 
-python -m benchmarks.report_size FOLDER [--sections 200 --spots 2500 --types 30 --genes 12000]
+python -m benchmarks.report_size sections FOLDER    200 sections of 2,500 spots, with images
+python -m benchmarks.report_size hd FOLDER          one section of 400,000 bins
 
-The targets: a page under 75 MB that is usable within 5 seconds, and no step above 4 GB.
+A second run in the same folder keeps the atlas. The targets: under 30 MB, the first screen in 3 s, another map in
+0.2 s, smooth panning, and every bin drawn when zoomed in.
 """
 
 import argparse
@@ -10,82 +12,144 @@ import multiprocessing
 import re
 import shutil
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from playwright.sync_api import sync_playwright
+import PIL.Image
+from anndata import AnnData
+from matplotlib import colormaps
+from playwright.sync_api import Page, sync_playwright
 
-from benchmarks import runs
-from spotatlas.cli.simulate import make_section, make_tissue
+from benchmarks import runs, scenarios
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.cli.simulate import Tissue, make_section, make_tissue
+from spotatlas.report.frames import frame_of
 
-_DISTINCT_SECTIONS = 4  # simulating them all would take longer than everything that is measured
+_TYPES = 30
+_GENES = 400  # the page holds only the markers, so more would cost time and change nothing
+_SECTIONS, _SPOTS, _BINS = 200, 2500, 400_000
+_DISTINCT_SECTIONS = 8  # each is packed by itself, so copies are no smaller
+_VISIUM_BARCODES = 4992
+
+_CHANGE = """async ([id, value]) => {
+  const start = performance.now();
+  Object.assign(document.getElementById(id), { value }).dispatchEvent(new Event("change"));
+  do await new Promise(requestAnimationFrame); while (document.querySelector("[aria-busy=true]"));
+  await new Promise(setTimeout); // the frame is painted
+  const seconds = (performance.now() - start) / 1000;
+  while (document.querySelector(".tile.due")) await new Promise(requestAnimationFrame);
+  return seconds;
+}"""
+_PAN = """async (frames) => {
+  const [canvas, times] = [document.querySelector("#first-map canvas"), []];
+  for (let frame = 0; frame <= frames; frame++) {
+    canvas.dispatchEvent(new KeyboardEvent("keydown", { key: frame % 2 ? "ArrowLeft" : "ArrowRight" }));
+    await new Promise(requestAnimationFrame);
+    times.push(performance.now());
+  }
+  return times;
+}"""
 
 
-def prepare(folder: Path, n_sections: int, n_spots: int, n_types: int, n_genes: int) -> None:
-    tissue, rng = make_tissue(n_genes, n_types), np.random.default_rng(0)
-    sections = [make_section(tissue, n_spots, seed=i, counts_per_spot=n_genes / 8) for i in range(_DISTINCT_SECTIONS)]
-    for section in sections:  # as large as Space Ranger's image, and as hard to compress as histology
+def visium_sections(tissue: Tissue) -> dict[str, AnnData]:
+    rng = np.random.default_rng(0)
+    barcodes = ["".join(bases) + "-1" for bases in rng.choice(list("ACGT"), (_VISIUM_BARCODES, 16))]
+    sections = [make_section(tissue, _SPOTS, seed=i, counts_per_spot=_GENES / 2) for i in range(_DISTINCT_SECTIONS)]
+    for section in sections:
+        section.obs_names = rng.choice(barcodes, _SPOTS, replace=False)
+        # As large as Space Ranger's image, and as hard to compress as histology.
         library = section.uns["spatial"]["section"]
         smooth = library["images"]["lowres"].repeat(2, axis=0).repeat(2, axis=1)
         library["images"]["lowres"] = (smooth + rng.normal(0, 20, (*smooth.shape[:2], 1))).clip(0, 255).astype(np.uint8)
         library["scalefactors"]["tissue_lowres_scalef"] *= 2
-    copies = {f"S{i}": sections[i % _DISTINCT_SECTIONS] for i in range(n_sections)}
-    samples = runs.write_sheet(folder, copies.items(), condition=rng.choice(["a", "b"], n_sections))
-    runs.plan(folder, samples, tissue.signatures)
-    truth = {name: section.obsm["truth"] for name, section in copies.items()}
-    runs.fill_in(folder, truth, pd.Series(tissue.platform, tissue.signatures.index))
+    return {f"S{i}": sections[i % _DISTINCT_SECTIONS] for i in range(_SECTIONS)}
 
 
-def examine(folder: Path) -> None:
-    runs.judge(folder)
+def prepare(kind: str, folder: Path) -> None:
+    tissue = make_tissue(_GENES, _TYPES)
+    sections = visium_sections(tissue) if kind == "sections" else {"HD": scenarios.hd_section(tissue, _BINS)}
+    run = runs.stages(scenarios.untrained(folder, tissue, sections))
+    run.examine()
+    run.analyse()
 
 
-def analyse(folder: Path) -> None:
-    runs.stages(folder).analyse()
-
-
-def report(folder: Path) -> None:
-    runs.stages(folder).report()
-
-
-def measure(step: Callable[[Path], None], folder: Path) -> str:
+def write_report(folder: Path) -> str:
     start = time.process_time()
-    step(folder)
+    runs.stages(folder).report()
     # Not getrusage, whose peak a new process inherits from its parent.
     peak_kib = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-    return f"{step.__name__}: {time.process_time() - start:.0f} s of CPU, {peak_kib * 1024 / 1e9:.2f} GB"
+    size = (folder / "results/report.html").stat().st_size / 1e6
+    return f"{size:.1f} MB, written in {time.process_time() - start:.0f} s of CPU and {peak_kib * 1024 / 1e9:.2f} GB"
 
 
-def time_page(path: Path) -> None:
+def visit(page: Page, view: str) -> None:
+    page.evaluate("(view) => { location.hash = view; }", f"{view}&at=maps")
+    page.evaluate("() => new Promise(requestAnimationFrame)")
+    page.wait_for_selector("#viewer[aria-busy=false]")
+
+
+def time_changes(page: Page, menu: str, values: list[str]) -> str:
+    seconds = [page.evaluate(_CHANGE, [menu, value]) for value in values]
+    return f"another {menu}: {np.median(seconds):.2f} s at the median of {len(values)}, {max(seconds):.2f} s at most"
+
+
+def time_panning(page: Page, zoom: float) -> str:
+    visit(page, f"zoom={zoom}_0.5_0.5")
+    gaps = np.diff(page.evaluate(_PAN, 60))
+    return f"panning both maps at {zoom}x: {1000 / gaps.mean():.0f} frames a second, the slowest in {gaps.max():.0f} ms"
+
+
+def count_drawn_bins(page: Page, atlas: AtlasFile, zoom: int = 10) -> str:
+    """Zoomed in, does each bin in view have the colour of its own value?"""
+    visit(page, f"map=type:{atlas.cell_types[0]}&zoom={zoom}_0.5_0.5")
+    canvas = page.locator("#first-map canvas")
+    picture = canvas.screenshot(style=".zoom, .scale-bar { display: none; }")
+    pixels = np.asarray(PIL.Image.open(BytesIO(picture)).convert("RGB"))
+    places = (frame_of(atlas.coordinates, "", None, None).place(atlas.coordinates) - 0.5) * zoom + 0.5
+    seen = ((places > 0.02) & (places < 0.98)).all(axis=1)
+    x, y = (places[seen] * canvas.bounding_box()["width"]).astype(int).T
+    viridis = 255 * colormaps["viridis"](np.arange(256))[:, :3]
+    drawn = ((pixels[y, x][:, None] - viridis) ** 2).sum(axis=2).argmin(axis=1) / 255
+    top = float(page.inner_text("#first-map .scale > :last-child").split("%")[0]) / 100
+    error = np.abs(top * drawn - atlas.values("proportions")[seen, 0].clip(0, top))
+    is_right = error < 0.005 + 0.01 * top  # the page rounds to whole percents at worst
+    return f"at {zoom}x, {is_right.sum():,} of the {seen.sum():,} bins in view have their own colour"
+
+
+def time_page(kind: str, results: Path) -> None:
+    atlas = AtlasFile(results / "atlas.h5ad")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1440, "height": 900})
         start = time.perf_counter()
-        page.goto(path.as_uri())
-        page.wait_for_selector("#map[data-shows]")
-        drawn = time.perf_counter()
-        page.select_option("#section", label="S1")
-        page.wait_for_selector("#map[data-shows^='S1:']")
-        switched = time.perf_counter()
-    size = path.stat().st_size / 1e6
-    print(f"page: {size:.1f} MB, first map after {drawn - start:.1f} s, another after {switched - drawn:.2f} s more")
+        page.goto((results / "report.html").as_uri())
+        page.wait_for_selector("#viewer[aria-busy=false]")
+        print(f"first screen, with its maps: {time.perf_counter() - start:.1f} s")
+        visit(page, "")
+        print(time_changes(page, "map", [f"type:{name}" for name in atlas.cell_types[:5]]))
+        if kind == "sections":
+            print(time_changes(page, "section", list(atlas.sections)[1:6]))
+        else:
+            print(*(time_panning(page, zoom) for zoom in (1.2, 4, 30)), count_drawn_bins(page, atlas), sep="\n")
+        start = time.perf_counter()
+        page.press("#first-map canvas", "Enter")
+        page.wait_for_selector("#readout .barcode")
+        print(f"the first spot that is read in a section: {time.perf_counter() - start:.2f} s")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("kind", choices=["sections", "hd"])
     parser.add_argument("folder", type=Path)
-    for name, default in {"sections": 200, "spots": 2500, "types": 30, "genes": 12000}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
     given = parser.parse_args()
     folder = given.folder.resolve()
-    if not (folder / "results/atlas.h5ad").exists():
-        prepare(folder, given.sections, given.spots, given.types, given.genes)
-    for step in (examine, analyse, report):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            print(process.submit(measure, step, folder).result(), flush=True)
-    time_page(folder / "results/report.html")
+    if not (folder / "results/work/answers.json").exists():
+        prepare(given.kind, folder)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        print(process.submit(write_report, folder).result(), flush=True)
+    time_page(given.kind, folder / "results")
 
 
 if __name__ == "__main__":

@@ -74,6 +74,16 @@ def untrained(
     return runs.fill_in(folder, truth, pd.Series(tissue.platform, tissue.signatures.index))
 
 
+def hd_section(tissue: Tissue, n_bins: int) -> ad.AnnData:
+    """Square bins of 8 micrometres with Visium HD's barcodes, and no image."""
+    section = make_section(tissue, n_bins, counts_per_spot=200)
+    row, column = np.divmod(np.arange(n_bins), int(np.ceil(n_bins**0.5)))
+    section.obs_names = [f"s_008um_{y:05d}_{x:05d}-1" for y, x in zip(row, column, strict=True)]
+    section.obsm["spatial"] = 29.2 * np.column_stack([column, row])
+    del section.uns["spatial"]
+    return section
+
+
 def real(folder: Path, name: str, *, without: Iterable[str] = (), most_genes: int | None = None) -> Path:
     signatures = cluster_means(ad.read_h5ad(DATA / name / "reference.h5ad")).drop(columns=list(without))
     signatures = signatures[signatures.sum(axis=1) > 0]

@@ -1,137 +1,214 @@
-import csv
-from dataclasses import replace
+"""From the verdict to the evidence, and out of the page: files, the clipboard and paper."""
+
+import shutil
+import subprocess
+from xml.etree import ElementTree
 
 import numpy as np
-import pandas as pd
 import pytest
-from scipy import sparse, stats
 
-from benchmarks import runs, scenarios
-from spotatlas.cli.simulate import make_section, make_tissue
+from tests.report.example import CLOSER, FLAGGED_SECTION, FLAGGED_TYPE, FORMULA, MARK, MARKUP, SECTIONS, TYPES
+from tests.report.reader import as_pixels, at, on_scale, rgb
 
-MARKUP, FORMULA, CLOSER = "<img src=x onerror=alert(1)>", "=1+1", "</script><script>alert(2)</script>"
-SECTIONS, TYPES = ["plain", MARKUP, FORMULA, CLOSER], ["Type 01", "Type 02", MARKUP, FORMULA, CLOSER]
-SIDE = 8
-
-# The canvas's colour at the centre of each spot.
-COLOURS = """([id, number]) => {
-  const bytes = Uint8Array.from(atob(document.getElementById(`spots-${number}`).textContent), (c) => c.charCodeAt(0));
-  const count = +document.getElementById(`spots-${number}`).dataset.count;
-  const canvas = document.getElementById(id);
-  const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d", { willReadFrequently: true });
-  copy.drawImage(canvas, 0, 0);
-  const { data } = copy.getImageData(0, 0, canvas.width, canvas.height);
-  const at = Array.from(new Uint16Array(bytes.buffer, 0, 2 * count), (v) => Math.round((v / 65535) * canvas.width));
-  return at.slice(count).map((y, i) => [0, 1, 2].map((channel) => data[4 * (y * canvas.width + at[i]) + channel]));
-}"""
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("report")]
+TYPE = "type:Type 01"
+SVG = "{http://www.w3.org/2000/svg}"
 
 
-@pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    tissue = make_tissue(600, len(TYPES))
-    signatures = tissue.signatures.set_axis(TYPES, axis=1).rename(index={"GENE0": MARKUP})
-    tissue = replace(tissue, signatures=signatures)
-    sections = {name: make_section(tissue, SIDE**2, seed=seed) for seed, name in enumerate(SECTIONS)}
-
-    # An image that is black only under the first spots, and genes that no type explains in those of another section.
-    library = sections["plain"].uns["spatial"]["section"]
-    image = library["images"]["lowres"] = np.full((300, 400, 3), 255, np.uint8)
-    for x, y in (sections["plain"].obsm["spatial"][:5] * library["scalefactors"]["tissue_lowres_scalef"]).astype(int):
-        image[y - 4 : y + 4, x - 4 : x + 4] = 0
-    counts = sections[MARKUP].X.toarray()
-    counts[:30, :12] += 30
-    sections[MARKUP].X = sparse.csr_matrix(counts)
-    del sections[CLOSER].uns["spatial"]
-
-    folder, columns = tmp_path_factory.mktemp("page"), {MARKUP: [FORMULA, CLOSER] * 2}
-    return runs.finish(scenarios.untrained(folder, tissue, sections, columns=columns, chunking={"max_spots": 200}))
+def plain(names):
+    return [name.removesuffix(MARK) for name in names]
 
 
-def show(page, section, layer):
-    page.select_option("#section", label=section)
-    page.select_option("#layer", label=layer)
-    page.wait_for_function("(text) => document.getElementById('map').dataset.shows === text", arg=f"{section}: {layer}")
+def save(reader, figure, kind):
+    with reader.page.expect_download() as download:
+        figure.get_by_role("button", name=f"Save as {kind}").dispatch_event("click")
+    return download.value
 
 
-def brightness(page, section, canvas="map"):
-    """Viridis rises steadily in it."""
-    return np.array(page.evaluate(COLOURS, [canvas, SECTIONS.index(section)])) @ [0.3, 0.6, 0.1]
+def words_of(drawing):
+    return "".join("".join(drawing.itertext()).split())
 
 
-@pytest.mark.slow
-def test_the_drawn_values_follow_section_and_type_on_one_scale(results, open_report):
-    page, cells = open_report(results), pd.read_csv(results / "tables/cells.csv")
-    page.fill("#opacity", "1")
-    page.select_option("#measure", "cells")
-    for name in ("Type 01", "Type 02"):
-        drawn = []
-        for section in SECTIONS:
-            show(page, section, name)
-            drawn.extend(brightness(page, section))
-        assert stats.spearmanr(drawn, cells[name]).statistic > 0.99
-    assert np.ptp(brightness(page, CLOSER, "beside")) > 20
+def test_all_that_a_check_names_is_a_link(reader, example):
+    for check in example.qc["checks"]:
+        named = [*check.get("sections", []), *check.get("cell_types", [])]
+        assert plain(reader.texts(f"#check-{check['name']} .named a")) == named
+    targets = "(links) => links.map((link) => link.hash).filter((hash) => !document.querySelector(hash))"
+    assert reader.page.locator("a[href^='#']:not([href*='='])").evaluate_all(targets) == []
 
 
-@pytest.mark.slow
-def test_spots_lie_where_they_do_in_the_image(results, open_report):
-    page = open_report(results)
-    page.fill("#opacity", "0")
-    show(page, "plain", "Type 02")
-    assert list(np.flatnonzero(brightness(page, "plain") < 128)) == [0, 1, 2, 3, 4]
+def test_a_flagged_name_leads_to_its_map_and_back_to_the_check(reader, example):
+    reader.visit(map="regions", at="verdict").click("#check-spot_totals .named a")
+    assert reader.text("#first-map figcaption") == f"Total cells in {FLAGGED_SECTION}{MARK}"
+    reader.click("#check-flat_types .named a")
+    expected = example.table("proportions", FLAGGED_SECTION)[FLAGGED_TYPE].to_numpy() / reader.legend_top()
+    assert on_scale(reader.colours(FLAGGED_SECTION)) == pytest.approx(expected.clip(0, 1), abs=0.04)
+    reader.click("#map-notes a[href='#check-flat_types']")
+    assert reader.page.locator("#check-flat_types").bounding_box()["y"] == pytest.approx(56, abs=2)
 
 
-@pytest.mark.slow
-def test_pointing_at_a_spot_gives_its_value(results, open_report):
-    page, proportions = open_report(results), pd.read_csv(results / "tables/proportions.csv")
-    page.select_option("#measure", "proportion")
-    show(page, "plain", "Type 01")
-    side = page.locator("#map").bounding_box()["width"]
-    page.hover("#map", position={"x": 0.14 * side, "y": 0.15 * side})
-    assert float(page.inner_text("#tip").rstrip("%")) == pytest.approx(100 * proportions["Type 01"][0], abs=0.7)
+def test_the_evidence_leads_to_a_map_of_the_unexplained_genes(reader):
+    reader.visit().click(reader.page.locator(".group a").first)
+    assert reader.text("#first-map figcaption").startswith("Unexplained: ")
+    for canvas in ("#first-map canvas", ".group canvas >> nth=0"):
+        drawn = on_scale(reader.colours(MARKUP, canvas))
+        assert drawn[:30].min() > drawn[30:].max()
 
 
-@pytest.mark.slow
-def test_the_verdict_leads_to_a_map_of_the_unexplained_genes(results, open_report):
-    page = open_report(results)
-    assert "Fit of the reference" in page.locator("#verdict h3").first.inner_text()
-    page.click("a[data-layer=group-0]")
-    page.wait_for_selector("#map[data-shows*=Unexplained]")
-    assert page.inner_text("#map-title").endswith(f" in {MARKUP}")
-    drawn = brightness(page, MARKUP)
-    assert drawn[:30].min() > drawn[30:].max()
+def test_a_flagged_type_is_marked_wherever_it_is_named(reader):
+    reader.visit(map=f"type:{FLAGGED_TYPE}", beside="dominant")
+    mentions = """(name) => [...document.querySelectorAll("main :is(a, td, th, option, text, figcaption, span)")]
+      .filter((node) => !node.closest("#verdict .card > p:not(.named), #methods, #plan, table.forest"))
+      .map((node) => node.textContent).filter((text) => text.includes(name))"""
+    texts = reader.page.evaluate(mentions, FLAGGED_TYPE)
+    assert len(texts) > 10
+    assert [text for text in texts if FLAGGED_TYPE + MARK not in text] == []
+    assert f"Type 01{MARK}" not in reader.text("main")
 
 
-@pytest.mark.slow
-def test_names_stay_text_through_every_control(results, open_report):
-    page = open_report(results)
-    show(page, MARKUP, CLOSER)
-    assert page.inner_text("#map-title") == f"{CLOSER} in {MARKUP}"
-    page.select_option("#overview-by", label=MARKUP)
-    assert page.locator("#overview h4").all_inner_texts() == [FORMULA, CLOSER]
-    page.select_option("#composition-by", label=MARKUP)
-    page.select_option("#composition-of", label=MARKUP)
-    assert page.locator("#bars > span").all_inner_texts() == [f"{FORMULA} (2 sections)", f"{CLOSER} (2 sections)"]
-    page.select_option("#layer", label="Regions")
-    page.locator(".tile", has_text=CLOSER).click()
-    assert page.inner_text("#beside-title") == "This section has no image"
-    assert f"{MARKUP}: {CLOSER} against {FORMULA}" in page.inner_text("#conditions")
-    assert page.locator("#seams tr").count() == 3
-    assert page.locator("img").count() == 0
+def test_a_check_that_was_not_measured_is_neither_a_pass_nor_a_warning(reader, example):
+    statuses = [check["status"] for check in example.qc["checks"]]
+    assert f"{statuses.count('warn')} warnings" in reader.text("h1")
+    assert reader.texts(".banner p")[1].startswith(f"{statuses.count('not_measured')} check")
+    assert reader.text("#check-resources .badge") == "not measured"
 
 
-def test_no_table_holds_a_formula(results):
-    texts = {
-        cell
-        for path in results.glob("tables/**/*.csv")
-        for row in csv.reader(path.read_text().splitlines())
-        for cell in row
+def test_the_gallery_has_numbers_and_a_legend_and_sorts(reader, example):
+    reader.visit(map=TYPE).choose(sort="highest")
+    shares = example.section_shares()["Type 01"].sort_values(ascending=False)
+    assert plain(reader.texts(".tile b")) == list(shares.index)
+    assert reader.texts(".tile b + span") == [f"mean {share:.1%}" for share in shares]
+    for place, section in enumerate(shares.index):
+        expected = example.table("proportions", section)["Type 01"].to_numpy() / reader.legend_top("#gallery")
+        drawn = on_scale(reader.colours(section, f".tile canvas >> nth={place}"))
+        assert drawn == pytest.approx(expected.clip(0, 1), abs=0.04)
+    reader.choose(sort="worst")
+    assert reader.texts(".tile b") == [row[0] for row in reader.rows("#section-fit")]
+
+
+def test_an_opened_tile_shows_its_map_clear_of_the_bar(reader):
+    reader.visit(at="gallery").click(reader.page.locator(".tile", has_text=CLOSER))
+    assert reader.text("#first-map figcaption").endswith(f" in {CLOSER}")
+    bar, figure = (reader.page.locator(part).bounding_box() for part in ("nav", "#first-map"))
+    assert bar["height"] <= figure["y"] <= 900 - figure["height"]
+
+
+@pytest.mark.parametrize(("card", "sign"), [("#section-fit", -1), ("#type-fit", 1)])
+def test_worst_first_is_sorted_and_any_column_sorts(reader, card, sign):
+    rows = reader.visit().rows(card)
+    order = [(MARK not in row[0], sign * float(row[1].rstrip("%"))) for row in rows]
+    assert order == sorted(order)
+    reader.click(f"{card} th:nth-child(3) button")
+    third = [float(row[2].rstrip("%")) for row in reader.rows(card)]
+    assert third == sorted(third)
+    assert "worst" not in reader.page.inner_text(f"{card} h3")
+
+
+def test_a_type_has_one_share_everywhere(reader, example):
+    reader.visit(bars=TYPE, map=TYPE)
+    shares = example.section_shares()["Type 01"]
+    assert [text.strip() for text in reader.texts(".bar")] == [f"{share:.1%}" for share in (shares.mean(), *shares)]
+    assert {row[0]: row[3] for row in reader.rows("#type-fit")}["Type 01"] == f"{shares.mean():.1%}"
+    assert dict(reader.rows("#readout"))["Type 01"] == f"{shares['plain']:.1%}"
+
+
+def test_regions_have_their_colours_their_sections_and_every_share(reader, example):
+    reader.visit(map="regions", beside="dominant")
+    legend, regions = reader.legend_colours("#gallery"), example.table("regions")["region"]
+    assert reader.colours("plain").tolist() == [legend[f"Region {n}"] for n in regions[example.atlas.rows("plain")]]
+    chips = reader.page.locator("#region-places .chip").evaluate_all("(all) => all.map((c) => c.style.backgroundColor)")
+    assert [rgb(chip) for chip in chips] == list(legend.values())
+    assert not [colour for colour in reader.legend_colours("#composition").values() if colour in legend.values()]
+
+    lies_in = example.atlas.obs["section"][regions.to_numpy() == 1].astype(str).value_counts(normalize=True)
+    places = reader.texts("#region-places tbody tr:first-child .places span:has(> a)")
+    assert {place.replace(MARK, "").rstrip(",") for place in places} == {f"{n} {s:.1%}" for n, s in lies_in.items()}
+    made_of = example.table("proportions").groupby(regions).mean().T
+    assert [row[1:] for row in reader.rows("#regions .heatmap")[: len(TYPES)]] == made_of.map(
+        "{:.1%}".format
+    ).to_numpy().tolist()
+
+
+def test_names_stay_text_through_every_control(reader):
+    reader.visit().choose(map=f"type:{CLOSER}", section=MARKUP, group=MARKUP, by=MARKUP, bars=f"type:{MARKUP}")
+    assert reader.text("#first-map figcaption").replace(MARK, "") == f"{CLOSER} in {MARKUP}"
+    assert reader.texts("#tiles h4") == [FORMULA, CLOSER]
+    assert reader.texts("#composition-bars > span")[1:] == [f"{FORMULA} (2 sections)", f"{CLOSER} (2 sections)"]
+    assert f"{CLOSER} against {FORMULA}" in reader.text("#conditions")
+    assert reader.page.locator("#seams tr").count() == 3
+    assert reader.page.locator("img").count() == 0
+
+
+def test_a_map_is_saved_with_its_title_legend_and_spots(reader, example):
+    figure = reader.visit(map=f"type:{CLOSER}").page.locator("#first-map")
+    drawing = ElementTree.parse(save(reader, figure, "SVG").path()).getroot()
+    for words in (f"{CLOSER} in plain", reader.text("#first-map .legend"), "200 µm"):
+        assert "".join(words.split()) in words_of(drawing)
+    fills = [list(bytes.fromhex(spot.get("fill")[1:])) for spot in drawing.iter(f"{SVG}circle")]
+    assert fills == reader.colours("plain").tolist()
+
+    picture = save(reader, figure, "PNG")
+    assert picture.suggested_filename == "script-script-alert-2-script-in-plain.png"
+    pixels = as_pixels(picture.path())
+    left, top = map(float, drawing.find(f"{SVG}g").get("transform").removeprefix("translate(").rstrip(")").split())
+    x, y, side = (float(drawing.find(f"{SVG}g/{SVG}svg").get(key)) for key in ("x", "y", "width"))
+    x, y, side = (round(3 * value) for value in (x + left, y + top, side))
+    above_the_bar = reader.places("plain")[:, 1] < 0.8
+    assert (
+        at(pixels[y : y + side, x : x + side], reader.places("plain")[above_the_bar]).tolist()
+        == np.array(fills)[above_the_bar].tolist()
+    )
+    assert pixels[: y - 3].min() < 60  # the title's ink
+    assert (np.abs(pixels[y + side :] - [253, 231, 37]).sum(axis=2) < 20).any()  # the end of the legend
+
+
+def test_every_figure_is_saved_with_its_words(reader):
+    figures = reader.visit().page.locator("figure[data-plot]:visible").all()
+    assert len(figures) >= 9
+    assert reader.page.locator("main :is(canvas, svg):not(figure[data-plot] *)").count() == 0
+    for figure in figures[2:]:
+        words = words_of(ElementTree.parse(save(reader, figure, "SVG").path()).getroot())
+        for text in figure.locator("figcaption, .legend, th, .tile").all_text_contents():
+            assert "".join(text.split()) in words
+        reader.page.wait_for_timeout(110)  # Chromium allows ten downloads a second
+
+    pixels = as_pixels(save(reader, reader.page.locator("#composition figure"), "PNG").path())
+    areas = {
+        name: (pixels == colour).all(axis=2).sum() for name, colour in reader.legend_colours("#composition").items()
     }
-    assert {MARKUP, f"'{FORMULA}"} <= texts
-    assert FORMULA not in texts
-    assert len(list(results.glob("tables/loupe/*.csv"))) == len(SECTIONS)
+    assert min(areas.values()) > 5000
+    assert list(areas) == sorted(areas, key=areas.get, reverse=True)
 
 
-def test_the_methods_describe_this_run(results):
-    methods = (results / "methods.txt").read_text()
-    for words in ("5 cell types onto 256 spots of 4 sections", "in 2 chunks", "Welch's t-test", "Benjamini Y"):
-        assert words in methods
+def test_the_methods_are_copied_as_the_file_has_them(reader, example):
+    reader.click("#copy-methods")
+    assert (
+        reader.page.evaluate("navigator.clipboard.readText()") + "\n" == (example.results / "methods.txt").read_text()
+    )
+
+
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="poppler is not installed")
+def test_paper_has_the_tiles_the_columns_and_the_folds(reader, example, tmp_path):
+    page, paper = reader.visit(map="total").page, tmp_path / "report.pdf"
+    # Timers stand still, so no tile of the new type is drawn before printing starts. One table is far too wide.
+    page.evaluate("""() => {
+      [window.timer, window.setTimeout] = [setTimeout, () => 0];
+      addEventListener("afterprint", () => (window.setTimeout = timer));
+      document.querySelector("#type-fit th").style.minWidth = "700px";
+    }""")
+    page.select_option("#map", f"type:{FORMULA}")
+    page.wait_for_selector("#viewer[aria-busy=false]")
+    assert page.locator(".tile.due").count() == len(SECTIONS)
+    page.pdf(path=paper, format="A4")
+    text = "".join(subprocess.check_output(["pdftotext", "-raw", paper, "-"], text=True).split())
+    folded = next(check for check in example.qc["checks"] if check["name"] == "seams")
+    last_columns = [cell for row in reader.rows("#type-fit") for cell in row[-2:]]
+    for words in (folded["reason"], f"{FORMULA} in every section", *last_columns):
+        assert "".join(words.split()) in text
+    assert page.locator("#check-seams[open]").count() == 0
+
+    subprocess.run(["pdfimages", "-png", paper, tmp_path / "image"], check=True)
+    tiles = [pixels for pixels in map(as_pixels, sorted(tmp_path.glob("image*"))) if len(pixels) == 440]
+    for section, tile in zip(SECTIONS, tiles[: len(SECTIONS)], strict=True):
+        expected = example.table("proportions", section)[FORMULA].to_numpy() / reader.legend_top()
+        assert on_scale(at(tile, reader.places(section))) == pytest.approx(expected.clip(0, 1), abs=0.04)

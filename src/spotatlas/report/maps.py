@@ -1,90 +1,184 @@
-"""Pack each section's spots and image for the page, which unpacks only what is on the screen."""
+"""Pack every section's spots and stain for the page, in as much detail as a file that can be sent has room for."""
 
-from base64 import b64encode
-from collections.abc import Iterator
-from io import BytesIO
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import PIL.Image
+import pandas as pd
 
-from spotatlas.atlas.format import abundance_key
 from spotatlas.atlas.reader import AtlasFile
-from spotatlas.atlas.spacing import spot_pitch
+from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.report.frames import Frame, frame_of
+from spotatlas.report.markers import MarkerCounts
+from spotatlas.report.packing import pack, pack_json, pack_steps
+from spotatlas.report.shares import TENTHS_BELOW, Shares, encode
+from spotatlas.report.stain import pack_stain
 
-# Before base64, which adds a third. A larger atlas shows a sample of its spots, and smaller images.
-_SPOT_BYTES, _IMAGE_BYTES = 38e6, 13e6
-_MARGIN = 0.03
-_LARGEST_ERROR, _LARGEST_EXCESS = 4, 16  # standard deviation over mean, and observed over expected
+# In characters. The stains take what the spots leave, but never less than their own room.
+ROOM, ROOM_OF_STAINS = 28e6, 4e6
+MOST_VALUES = 100e6  # spots x types. Beyond it a browser could not open the page, so it gets a sample of the spots.
+_TOP = 0.995  # the quantile at which a colour scale ends
+_COMMON = 0.1  # whole percents still make a map of a type whose scale reaches this
+_COUNTS_PER = 10_000
+
+
+@dataclass
+class Layers:
+    """Some of the maps: what the page needs to know about them, and each section's packed columns."""
+
+    about: Any
+    columns: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def size(self) -> int:
+        texts = (len(name) + len(text) + 8 for own in self.columns.values() for name, text in own.items())
+        return len(str(self.about)) + sum(texts)
 
 
 class Maps:
-    def __init__(self, atlas: AtlasFile, regions: np.ndarray, excess: np.ndarray) -> None:
-        self._atlas, self._regions, self._excess = atlas, regions, excess
-        self._shares, cells = atlas.values("proportions"), atlas.values("cells")
-        self._totals, self._peaks = cells.sum(axis=1), self._shares.max(axis=0)
-        self.shown = min(1.0, _SPOT_BYTES / (len(cells) * (10 + len(excess) + 2 * cells.shape[1])))
-        self._errors = atlas.values(abundance_key("stds")) / atlas.values(abundance_key("means"))
-        self.scales = {
-            "peaks": self._peaks.tolist(),
-            "cells": _tops(cells, self._errors),
-            "proportion": _tops(self._shares, self._errors),
-            "largestError": _LARGEST_ERROR,
-            "largestExcess": _LARGEST_EXCESS,
+    """`about` is read when the page opens, and a section's entry in `packed` when it is first drawn."""
+
+    def __init__(
+        self,
+        atlas: AtlasFile,
+        store: SectionStore,
+        markers: MarkerCounts,
+        partitions: Mapping[str, np.ndarray],
+        excess: np.ndarray,
+    ) -> None:
+        """`partitions` number each spot's region and niche from 1. `excess` has a row for each group of genes."""
+        self._atlas, self._markers, self._shares = atlas, markers, Shares.read(atlas)
+        self.shown = min(1.0, MOST_VALUES / self._shares.estimate.size)
+        self._rows = {name: _sample(rows, self.shown) for name, rows in atlas.sections.items()}
+        self._totals = atlas.values("cells").sum(axis=1, dtype=np.float64)
+        frames = {name: self._frame(name, store) for name in atlas.sections}
+
+        parts = {"spots": self._spots(frames), "others": self._others(partitions, excess)}
+        parts |= {"types": self._types(is_coarse=False), "markers": self._marker_maps(is_summed=False)}
+        self.sums_markers = _size(parts) > ROOM - ROOM_OF_STAINS
+        if self.sums_markers:
+            parts["markers"] = self._marker_maps(is_summed=True)
+        self.is_coarse = _size(parts) > ROOM - ROOM_OF_STAINS
+        if self.is_coarse:
+            parts["types"] = self._types(is_coarse=True)
+
+        room = max(ROOM - _size(parts), ROOM_OF_STAINS) / len(frames)
+        self.packed: list[dict[str, Any]] = []
+        for name, frame in frames.items():
+            columns = {key: text for part in parts.values() for key, text in part.columns.get(name, {}).items()}
+            image = store[name].image()
+            self.packed.append({"columns": columns, "stain": pack_stain(image, frame, room) if image else None})
+        self.has_stain = [bool(section["stain"]) for section in self.packed]
+        self.is_calibrated = self._shares.is_calibrated
+        self.about = {name: part.about for name, part in parts.items()} | {
+            "hasPresence": self._shares.presence is not None,
+            "countsPer": _COUNTS_PER,
         }
 
-    def sections(self) -> Iterator[dict[str, Any]]:
-        for name, rows in self._atlas.sections.items():
-            coordinates, library = self._atlas.coordinates[rows].astype(float), self._atlas.library(name)
-            pitch = spot_pitch(coordinates) or library["scalefactors"].get("spot_diameter_fullres", 1)
-            low, high = coordinates.min(axis=0), coordinates.max(axis=0)
-            side = (high - low).max() * (1 + 2 * _MARGIN) + 2 * pitch
-            corner = (low + high - side) / 2
-            n_shown = max(1, int(len(coordinates) * self.shown))
-            shown = np.sort(np.random.default_rng(0).permutation(len(coordinates))[:n_shown])
-            yield {
-                "count": n_shown,
-                "radius": 0.42 * pitch / side / self.shown**0.5,
-                "spots": self._pack(rows.start + shown, (coordinates[shown] - corner) / side),
-                "image": _picture(library, corner, side, _IMAGE_BYTES / len(self._atlas.sections)),
+    def _frame(self, name: str, store: SectionStore) -> Frame:
+        rows, stored = self._atlas.sections[name], store[name]
+        barcode = self._atlas.obs["barcode"].iloc[rows.start]
+        return frame_of(self._atlas.coordinates[rows].astype(float), barcode, stored.spot_diameter(), None)
+
+    def _spots(self, frames: Mapping[str, Frame]) -> Layers:
+        # Slides of one kind share their barcodes, so each is stored once.
+        codes, barcodes = pd.factorize(self._atlas.obs["barcode"].iloc[np.hstack([*self._rows.values()])], sort=True)
+        ends = np.cumsum([len(rows) for rows in self._rows.values()])
+        layers = Layers({"barcodes": pack_json(list(barcodes)), "frames": []})
+        for (name, rows), own in zip(self._rows.items(), np.split(codes, ends[:-1]), strict=True):
+            frame = frames[name]
+            x, y = np.rint(frame.place(self._atlas.coordinates[rows]) * frame.steps).T
+            layers.columns[name] = {"x": pack_steps(x), "y": pack_steps(y), "barcode": pack_steps(own)}
+            layers.about["frames"].append(
+                {
+                    "count": len(rows),
+                    "steps": frame.steps,
+                    "pitch": frame.pitch / frame.side / self.shown**0.5,
+                    "isTiled": frame.is_tiled,
+                    "microns": frame.microns_per_unit and frame.microns_per_unit * frame.side,
+                }
+            )
+        return layers
+
+    def _others(self, partitions: Mapping[str, np.ndarray], excess: np.ndarray) -> Layers:
+        decimals = int(np.clip(np.ceil(np.log10(30 / np.median(self._totals))), 0, 4))
+        dominant = self._shares.estimate.argmax(axis=1)
+        layers = Layers(
+            {
+                "total": self._summary(self._totals) | {"decimals": decimals},
+                "dominant": self._commonest(dominant),
+                "unexplained": [self._summary(values) for values in excess],
             }
+        )
+        self._add(layers, "total", np.rint(self._totals * 10**decimals))
+        self._add(layers, "dominant", dominant)
+        for name, numbers in partitions.items():
+            self._add(layers, name, numbers - 1)
+            layers.about[name] = self._commonest(numbers - 1)
+        for number, values in enumerate(excess):
+            self._add(layers, f"excess{number}", np.rint(10 * values.clip(0, 1e6)))
+        return layers
 
-    def _pack(self, rows: np.ndarray, positions: np.ndarray) -> str:
-        """Column after column, in the order that assets/spots.js reads them."""
-        columns = [
-            np.rint(positions.T * 65535).astype("<u2"),
-            self._totals[rows].astype("<f4"),
-            self._regions[rows].astype("<u2"),
-            _bytes(self._shares[rows].T / self._peaks[:, None]),
-            _bytes(self._errors[rows].T / _LARGEST_ERROR),
-            _bytes(self._excess[:, rows] / _LARGEST_EXCESS),
-        ]
-        return b64encode(b"".join(column.tobytes() for column in columns)).decode()
+    def _types(self, *, is_coarse: bool) -> Layers:
+        layers, shares = Layers([]), self._shares
+        for number, estimate in enumerate(shares.estimate.T):
+            proportion = self._summary(estimate)
+            tenths_below = 0 if is_coarse and proportion["top"] >= _COMMON else TENTHS_BELOW
+            coded = encode(shares, number, tenths_below)
+            self._add(layers, f"level{number}", coded.level)
+            self._add(layers, f"variant{number}", coded.variant)
+            about = {
+                "tenthsBelow": tenths_below,
+                "rows": len(coded.table["estimate"]),
+                "table": {name: pack_steps(values) for name, values in coded.table.items()},
+                "starts": coded.starts.tolist(),
+                "proportion": {"top": proportion["top"]},  # its means are the sections' compositions
+                "cells": self._summary(estimate * self._totals),
+                "uncertainty": self._summary(shares.high[:, number] - shares.low[:, number]),
+            }
+            if shares.presence is not None:
+                about["presence"] = self._summary(shares.presence[:, number] == 1)
+            layers.about.append(about)
+        return layers
+
+    def _marker_maps(self, *, is_summed: bool) -> Layers:
+        layers, markers = Layers([]), self._markers
+        self._add(layers, "depth", markers.depth)
+        for number, name in enumerate(self._atlas.cell_types):
+            own = markers.genes[name]
+            layers.about.append([])
+            for rank, genes in enumerate([own] if is_summed and own else [[gene] for gene in own]):
+                counts = np.sum([markers.counts[gene] for gene in genes], axis=0)
+                self._add(layers, f"marker{number}.{rank}", counts)
+                rates = _COUNTS_PER * counts / markers.depth.clip(1)
+                layers.about[-1].append({"name": " + ".join(genes)} | self._summary(rates))
+        return layers
+
+    def _add(self, layers: Layers, key: str, values: np.ndarray) -> None:
+        """A section whose values are NaN does not get the column."""
+        for name, rows in self._rows.items():
+            if not np.isnan(own := values[rows]).all():
+                layers.columns.setdefault(name, {})[key] = pack(np.nan_to_num(own))
+
+    def _summary(self, values: np.ndarray) -> dict[str, Any]:
+        """Where the shared colour scale ends, and each section's mean."""
+        known = values[~np.isnan(values)].astype(np.float64)
+        means = [values[rows].mean(dtype=np.float64) for rows in self._atlas.sections.values()]
+        return {
+            "top": float(np.quantile(known, _TOP) or known.max()) if len(known) else 0,
+            "means": [None if np.isnan(mean) else float(f"{mean:.5g}") for mean in means],
+        }
+
+    def _commonest(self, labels: np.ndarray) -> list[tuple[int, float]]:
+        """For each section, its commonest label and that label's share of the spots."""
+        tallies = (np.bincount(labels[rows]) for rows in self._atlas.sections.values())
+        return [(int(tally.argmax()), float(tally.max() / tally.sum())) for tally in tallies]
 
 
-def _tops(values: np.ndarray, errors: np.ndarray) -> list[list[float]]:
-    """For each type, where the colour scales of its value and of its uncertainty end."""
-    return np.transpose([np.quantile(each, 0.995, axis=0) for each in (values, values * errors)]).tolist()
+def _sample(rows: slice, share: float) -> np.ndarray:
+    n_spots = rows.stop - rows.start
+    return rows.start + np.sort(np.random.default_rng(0).permutation(n_spots)[: max(1, int(n_spots * share))])
 
 
-def _bytes(fractions: np.ndarray) -> np.ndarray:
-    """Roots, so that small values keep their precision."""
-    return np.rint(255 * np.sqrt(np.nan_to_num(fractions).clip(0, 1))).astype(np.uint8)
-
-
-def _picture(library: dict[str, Any], corner: np.ndarray, side: float, most_bytes: float) -> str:
-    """The square of the image that the map covers, as a JPEG in base64, or ""."""
-    if "lowres" not in library["images"]:
-        return ""
-    image, scale = PIL.Image.fromarray(library["images"]["lowres"]), library["scalefactors"]["tissue_lowres_scalef"]
-    box = (*(corner * scale), *((corner + side) * scale))
-    size = int(np.clip(side * scale, 64, max(64, *image.size)))
-    square = image.transform(
-        (size, size), PIL.Image.Transform.EXTENT, box, PIL.Image.Resampling.BILINEAR, fillcolor="white"
-    )
-    while True:
-        stream = BytesIO()
-        square.save(stream, "JPEG", quality=75, optimize=True)
-        if stream.tell() <= most_bytes or square.width <= 32:
-            return b64encode(stream.getvalue()).decode()
-        square = square.resize((int(square.width * 0.8),) * 2)
+def _size(parts: Mapping[str, Layers]) -> int:
+    return sum(part.size() for part in parts.values())

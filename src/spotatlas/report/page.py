@@ -1,24 +1,27 @@
 """Write report.html from the saved results."""
 
+from base64 import b64encode
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
 import numpy as np
 
-from spotatlas.analysis.composition import describe_sections, section_means
-from spotatlas.analysis.design import labels
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis
 from spotatlas.core.files import atomic, read_json, write_text
 from spotatlas.core.messages import counted
 from spotatlas.core.reading import reading_back
 from spotatlas.core.stage import stage
-from spotatlas.plan.schema import Plan
+from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.qc import verdicts
 from spotatlas.report import figures
 from spotatlas.report.maps import Maps
+from spotatlas.report.markers import count_markers
 from spotatlas.report.methods import write_methods
+from spotatlas.report.overview import Overview
 
 
 @stage
@@ -39,13 +42,14 @@ def report(
 ) -> None:
     with reading_back(unexplained):
         excess = np.load(unexplained)
-    results = AtlasFile(atlas), Plan.load(plan), plan_text.read_text("utf-8"), read_json(qc), read_json(answers), excess
+    planned = PlannedAtlas.load(plan, selection, sections, signatures)
+    results = AtlasFile(atlas), planned, plan_text.read_text("utf-8"), read_json(qc), read_json(answers), excess
     _write(*results, analysis, page, methods)
 
 
 def _write(
     atlas: AtlasFile,
-    plan: Plan,
+    planned: PlannedAtlas,
     plan_text: str,
     qc: dict[str, Any],
     answers: dict[str, Any],
@@ -54,27 +58,33 @@ def _write(
     page_file: Path,
     methods_file: Path,
 ) -> None:
-    regions = np.array(answers["regions"])
-    maps = Maps(atlas, regions, excess)
-    methods, references = write_methods(atlas, plan, analysis, answers)
+    methods, references = write_methods(atlas, planned.plan, analysis, answers)
     write_text(methods_file, "\n\n".join([methods, *references]) + "\n")
 
+    partitions: dict[str, np.ndarray] = {
+        name: np.array(answers[name]) for name in ("regions", "niches") if name in answers
+    }
+    overview = Overview(atlas, qc, partitions)
+    maps = Maps(atlas, planned.store, count_markers(planned, qc["cell_types"]), partitions, excess)
+    evidence = {"groups": qc["unexplained"]["groups"], "reconstruction": qc["reconstruction"]}
     rate = analysis.false_discovery_rate
     page = _template().stream(
-        plan=plan,
+        plan=planned.plan,
         plan_text=plan_text,
         date=atlas.read("uns/mod/date"),
         qc=qc,
         limits=verdicts,
         types=atlas.cell_types,
         answers=answers,
-        region_shares=np.bincount(regions)[1:] / len(regions),
+        overview=overview,
+        niche_colours=overview.colours.get("niches", []),
         contrasts=figures.contrasts(answers["comparisons"], rate),
         false_discovery_rate=rate,
         methods=methods,
         references=references,
         maps=maps,
-        data=_for_scripts(atlas, qc, maps, n_regions=int(regions.max())),
+        data=overview.for_scripts() | evidence | {"maps": maps.about, "hasStain": maps.has_stain},
+        modules=_modules(),
     )
     with atomic(page_file) as partial:
         page.dump(str(partial), encoding="utf-8")
@@ -88,31 +98,22 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters |= {"number": figures.number, "counted": counted, "loss_curve": figures.loss_curve}
+    environment.globals["map_link"] = _map_link
     return environment.get_template("page.html")
 
 
-def _for_scripts(atlas: AtlasFile, qc: dict[str, Any], maps: Maps, *, n_regions: int) -> dict[str, Any]:
-    sheet, shares = describe_sections(atlas), section_means(atlas, "proportions").to_numpy().round(5)
-    if sheet["assay"].nunique() == 1:
-        sheet = sheet.drop(columns="assay")
-    values = [labels(sheet[name]).fillna("not given").tolist() for name in sheet]
-    sections = [
-        {
-            "name": section["section"],
-            "assay": section["assay"],
-            "outlier": section["outlier"],
-            "values": [column[number] for column in values],
-            "shares": shares[number].tolist(),
-        }
-        for number, section in enumerate(qc["sections"])
-    ]
+def _map_link(**view: str) -> str:
+    """assets/js/view.js lists what a view can hold."""
+    return "#" + urlencode(view | {"at": "maps"})
+
+
+def _modules() -> dict[str, str]:
+    """An import map that holds the scripts themselves, so that they import each other inside the one file."""
+    scripts = sorted(files("spotatlas.report").joinpath("assets/js").iterdir(), key=lambda script: script.name)
     return {
-        "types": atlas.cell_types,
-        "columns": list(sheet.columns),
-        "sections": sections,
-        "scales": maps.scales,
-        "regions": n_regions,
-        "groups": qc["unexplained"]["groups"],
-        "reconstruction": qc["reconstruction"],
+        script.name: f"data:text/javascript;base64,{b64encode(script.read_bytes()).decode()}"
+        for script in scripts
+        if script.name.endswith(".js")
     }

@@ -1,0 +1,57 @@
+// What each section, or each group of sections, is made of.
+
+import { atlas, commonestFirst, groupSections, meanOver, sections, types } from "atlas.js";
+import { swatch } from "colours.js";
+import { menu, optionGroup, options, sheetColumns } from "controls.js";
+import { byId, html } from "dom.js";
+import { OTHER_LAYERS, typeOf } from "layers.js";
+import { markedText, sectionLink, typeLink } from "names.js";
+import { counted, percent } from "numbers.js";
+import { view, watch } from "view.js";
+
+function rows() {
+  const all = { label: html("b", {}, `All ${counted(sections.length, "section")}`), own: sections };
+  if (!atlas.columns.includes(view.by)) {
+    return [...(sections.length > 1 ? [all] : []), ...sections.map((section) => ({ label: sectionLink(section), own: [section] }))];
+  }
+  return [all, ...[...groupSections(view.by)].map(([value, own]) => ({ label: `${value} (${counted(own.length, "section")})`, own }))];
+}
+
+const typePart = (type) => ({
+  name: markedText(type),
+  colour: type.colour,
+  link: () => typeLink(type),
+  share: (section) => section.shares[type.number],
+});
+
+function chosenParts() {
+  if (typeOf(view.bars)) return { title: `Share of ${markedText(typeOf(view.bars))}`, parts: [typePart(typeOf(view.bars))] };
+  if (view.bars !== "regions") return { title: "Cell types", parts: commonestFirst.map(typePart) };
+  const parts = OTHER_LAYERS.get("regions").categories.map((region, i) => ({ ...region, share: (section) => section.regions[i] }));
+  return { title: "Regions", parts };
+}
+
+function show() {
+  const { title, parts } = chosenParts();
+  const table = rows().map(({ label, own }) => ({ label, shares: parts.map((part) => meanOver(own, part.share)) }));
+  const isAlone = Boolean(typeOf(view.bars));
+  const full = isAlone ? Math.max(...table.map(({ shares }) => shares[0])) / 0.75 : 1; // leaves room for the number
+  const piece = (share, i) =>
+    html("i", { style: `width: ${(100 * share) / full}%; background: ${parts[i].colour}`, "data-tip": `${parts[i].name}: ${percent(share)}` });
+  const bar = (shares) => html("div", { class: "bar" }, ...shares.map(piece), isAlone ? `\u00a0${percent(shares[0])}` : "");
+  const axis = html("div", { class: "bar-axis" }, ...["0", "25%", "50%", "75%", "100%"].map((tick) => html("span", {}, tick)));
+
+  byId("composition-title").textContent = `${title}, by ${atlas.columns.includes(view.by) ? view.by : "section"}`;
+  byId("composition-legend").replaceChildren(...parts.map(({ colour, name, link }) => swatch(colour, link?.() ?? name)));
+  byId("composition-bars").replaceChildren(
+    ...(isAlone ? [] : [html("div"), axis]),
+    ...table.flatMap(({ label, shares }) => [html("span", {}, label), bar(shares)]),
+  );
+}
+
+export function startComposition() {
+  const alone = optionGroup("One type", types.map((type) => [`type:${type.name}`, markedText(type)]));
+  menu(byId("by"), "by", sheetColumns("section"));
+  menu(byId("bars"), "bars", [...options([["types", "all types"], ["regions", "regions"]]), alone]);
+  watch(["by", "bars"], show);
+}

@@ -1,0 +1,90 @@
+// All that the reader has chosen. It lives in the address, and everything on the page is drawn from it.
+
+import { commonestFirst, sections } from "atlas.js";
+import { byId } from "dom.js";
+
+export const DEFAULTS = {
+  map: `type:${commonestFirst[0].name}`,
+  as: "proportion",
+  section: sections[0].name,
+  zoom: "", // factor, x, y
+  beside: "uncertainty",
+  other: "", // the second map's section, if it has its own
+  otherZoom: "",
+  scale: "shared",
+  opacity: "0.9",
+  spot: "", // a barcode
+  spotIn: "",
+  group: "",
+  sort: "sheet",
+  bars: "types",
+  by: "",
+  sectionOrder: "",
+  typeOrder: "",
+  toggled: "", // the folds that are not as they began
+  at: "", // the id of the part to scroll to
+};
+const SETTLE_MS = 150; // browsers limit how often the address may change
+
+// A plain "#regions" is a place on the page.
+export function parse(hash) {
+  const text = hash.replace(/^#/, "");
+  if (!text.includes("=")) return { at: text };
+  return Object.fromEntries([...new URLSearchParams(text)].filter(([key]) => Object.hasOwn(DEFAULTS, key)));
+}
+
+export const view = { ...DEFAULTS, ...parse(location.hash) };
+const watchers = [];
+let unsaved = null;
+
+function address() {
+  const chosen = Object.entries(view).filter(([key, value]) => value !== DEFAULTS[key]);
+  return Object.assign(new URL(location.href), { hash: new URLSearchParams(chosen) }).href;
+}
+
+function apply(changes) {
+  const changed = Object.keys(changes).filter((key) => changes[key] !== view[key]);
+  Object.assign(view, changes);
+  for (const { keys, show } of watchers) if (keys.some((key) => changed.includes(key))) show();
+}
+
+function save() {
+  clearTimeout(unsaved);
+  history.replaceState("seen", "", address());
+}
+
+// Calls `show` now, returning its result, and whenever one of the keys changes.
+export function watch(keys, show) {
+  watchers.push({ keys, show });
+  return show();
+}
+
+// A step that Back undoes.
+export function go(changes) {
+  save();
+  apply(changes);
+  if (address() !== location.href) history.pushState("seen", "", address());
+}
+
+// One of a stream of small changes, such as a drag.
+export function adjust(changes) {
+  apply(changes);
+  clearTimeout(unsaved);
+  unsaved = setTimeout(save, SETTLE_MS);
+}
+
+export function currentAddress() {
+  save();
+  return location.href;
+}
+
+export function scrollToPlace() {
+  if (view.at) byId(view.at)?.scrollIntoView();
+}
+
+addEventListener("popstate", ({ state }) => {
+  clearTimeout(unsaved);
+  apply({ ...DEFAULTS, ...parse(location.hash) });
+  // The browser itself returns to where the reader was on a step that they have seen.
+  if (!state) scrollToPlace();
+});

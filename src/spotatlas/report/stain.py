@@ -1,0 +1,43 @@
+"""The part of a section's image that lies under its map."""
+
+from base64 import b64encode
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+import PIL.Image
+
+from spotatlas.inputs.sections.images import Image
+from spotatlas.report.frames import Frame
+
+_QUALITIES = (85, 50)
+_SMALLEST_SIDE = 32
+
+
+def pack_stain(image: Image, frame: Frame, most_characters: float) -> dict[str, Any] | None:
+    """A WebP in base64, and its left, top, width and height in the frame. None if the image lies elsewhere."""
+    size = image.pixels.shape[1::-1]
+    start = np.floor(frame.corner * image.scale).clip(0, size).astype(int)
+    stop = np.ceil((frame.corner + frame.side) * image.scale).clip(0, size).astype(int)
+    if (stop <= start).any():
+        return None
+    picture = PIL.Image.fromarray(image.pixels[start[1] : stop[1], start[0] : stop[0]])
+    box = [*frame.place(start / image.scale), *((stop - start) / image.scale / frame.side)]
+    return {"webp": _within(picture, most_characters), "box": box}
+
+
+def _within(picture: PIL.Image.Image, most_characters: float) -> str:
+    for quality in _QUALITIES:
+        if len(text := _webp(picture, quality)) <= most_characters:
+            return text
+    while len(text) > most_characters and max(picture.size) > _SMALLEST_SIDE:
+        side = int(max(picture.size) * 0.95 * (most_characters / len(text)) ** 0.5)
+        picture.thumbnail((max(side, _SMALLEST_SIDE),) * 2)
+        text = _webp(picture, _QUALITIES[-1])
+    return text
+
+
+def _webp(picture: PIL.Image.Image, quality: int) -> str:
+    stream = BytesIO()
+    picture.save(stream, "WEBP", quality=quality, method=2)
+    return b64encode(stream.getvalue()).decode()

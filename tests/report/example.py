@@ -1,0 +1,70 @@
+"""A small atlas with awkward names, and what its tables say."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from benchmarks import runs, scenarios
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.cli.simulate import make_section, make_tissue
+from spotatlas.core.files import read_json, write_json
+
+MARKUP, FORMULA, CLOSER = "<img src=x onerror=alert(1)>", "=1+1", "</script><script>alert(2)</script>"
+SECTIONS, TYPES = ["plain", MARKUP, FORMULA, CLOSER], ["Type 01", "Type 02", MARKUP, FORMULA, CLOSER]
+FLAGGED_TYPE, FLAGGED_SECTION = "Type 02", FORMULA
+MARK = "\u00a0\u26a0\ufe0e"
+SIZES = [64, 64, 100, 36]
+
+
+def make_sections(tissue):
+    sections = {name: make_section(tissue, SIZES[seed], seed=seed) for seed, name in enumerate(SECTIONS)}
+    # An image that is black only under the first spots, and genes that no type explains in those of another section.
+    library = sections["plain"].uns["spatial"]["section"]
+    image = library["images"]["lowres"] = np.full((300, 400, 3), 255, np.uint8)
+    for x, y in (sections["plain"].obsm["spatial"][:5] * library["scalefactors"]["tissue_lowres_scalef"]).astype(int):
+        image[y - 4 : y + 4, x - 4 : x + 4] = 0
+    counts = sections[MARKUP].X.toarray()
+    counts[:30, :12] += 30
+    sections[MARKUP].X = sparse.csr_matrix(counts)
+    del sections[CLOSER].uns["spatial"]
+    return sections
+
+
+class Example:
+    def __init__(self, folder):
+        tissue = make_tissue(600, len(TYPES))
+        tissue = replace(tissue, signatures=tissue.signatures.set_axis(TYPES, axis=1).rename(index={"GENE0": MARKUP}))
+        self.sections = make_sections(tissue)
+        columns = {MARKUP: [FORMULA, CLOSER] * 2}
+        run = runs.stages(
+            scenarios.untrained(folder, tissue, self.sections, columns=columns, chunking={"max_spots": 200})
+        )
+        self.results = run.results
+        run.examine()
+        run.analyse()
+
+        self.qc = read_json(self.results / "qc.json")
+        checks = {check["name"]: check for check in self.qc["checks"]}
+        checks["flat_types"] |= {"status": "warn", "cell_types": [FLAGGED_TYPE]}
+        checks["spot_totals"] |= {"status": "warn", "sections": [FLAGGED_SECTION]}
+        checks["resources"] |= {"status": "not_measured"}
+        write_json(self.results / "qc.json", self.qc)
+        run.report()
+        self.atlas = AtlasFile(self.results / "atlas.h5ad")
+
+    def table(self, name, section=None):
+        """The columns after `section` and `barcode`."""
+        table = pd.read_csv(self.results / f"tables/{name}.csv").iloc[:, 2:]
+        table = table.set_axis(TYPES, axis=1) if name in ("proportions", "cells") else table
+        return table if section is None else table[self.atlas.rows(section)].reset_index(drop=True)
+
+    def section_shares(self):
+        """Sections x types."""
+        return pd.DataFrame({name: self.table("proportions", name).mean() for name in SECTIONS}).T
+
+    def intervals(self, section):
+        rows = self.atlas.rows(section)
+        totals = self.atlas.values("means_cell_abundance_w_sf", rows).sum(axis=1, keepdims=True)
+        return [(self.atlas.values(f"{end}_cell_abundance_w_sf", rows) / totals).clip(0, 1) for end in ("q05", "q95")]

@@ -1,0 +1,103 @@
+"""What goes into the page and the files beside it. No browser is needed."""
+
+import csv
+import zlib
+from base64 import b64decode
+
+import numpy as np
+import pytest
+
+from benchmarks import runs
+from spotatlas.report import colours, maps
+from spotatlas.report.frames import frame_of
+from spotatlas.report.markers import count_markers
+from spotatlas.report.packing import pack
+from spotatlas.report.shares import TENTHS_BELOW, Shares, encode
+from tests.report.example import FORMULA, MARKUP, SECTIONS
+
+pytestmark = pytest.mark.xdist_group("report")
+
+
+def unpack(text, count):
+    planes = np.frombuffer(zlib.decompress(b64decode(text)), np.uint8).reshape(-1, count)
+    return 256 ** np.arange(len(planes)) @ planes
+
+
+def packed(example):
+    planned, regions = runs.load(example.results.parent), example.table("regions")["region"].to_numpy()
+    markers = count_markers(planned, example.qc["cell_types"])
+    return maps.Maps(example.atlas, planned.store, markers, {"regions": regions}, np.empty((0, len(regions))))
+
+
+@pytest.mark.parametrize("largest", [0, 255, 256, 2**16, 2**32 - 1])
+def test_packing_loses_nothing(largest):
+    values = np.append(np.random.default_rng(0).integers(0, largest + 1, 99), largest)
+    assert unpack(pack(values), 100).tolist() == values.tolist()
+
+
+@pytest.mark.parametrize("tenths_below", [0, TENTHS_BELOW])
+def test_a_spot_gets_back_its_own_rounded_share_interval_and_presence(tenths_below):
+    rng = np.random.default_rng(0)
+    low, estimate, high = np.sort(rng.beta(0.4, 2, (3, 3000, 1)), axis=0)
+    presence = rng.integers(-1, 2, estimate.shape)
+    coded = encode(Shares(estimate, low, high, presence, is_calibrated=True), 0, tenths_below)
+    rows = coded.starts[coded.level] + coded.variant
+    for name, shares in {"estimate": estimate, "low": low, "high": high}.items():
+        rounded = [round(1000 * round(share, 3 if share < tenths_below / 1000 else 2)) for share in shares[:, 0]]
+        assert coded.table[name][rows].tolist() == rounded
+    assert (coded.table["presence"][rows] == presence[:, 0] + 1).all()
+
+
+def test_a_page_that_lacks_room_gives_up_detail_but_no_spot(example, monkeypatch):
+    full = packed(example)
+    monkeypatch.setattr(maps, "ROOM", 0)
+    monkeypatch.setattr(maps, "ROOM_OF_STAINS", 4000)
+    small = packed(example)
+    assert (full.sums_markers, full.is_coarse, small.sums_markers, small.is_coarse) == (False, False, True, True)
+    assert max(len(section["stain"]["webp"]) for section in small.packed[:3]) <= 1000
+    apart = [unpack(full.packed[0]["columns"][f"marker0.{rank}"], 64) for rank in range(3)]
+    assert (unpack(small.packed[0]["columns"]["marker0.0"], 64) == np.sum(apart, axis=0)).all()
+    assert small.about["spots"] == full.about["spots"]
+
+
+def test_an_atlas_beyond_any_browser_is_sampled(example, monkeypatch):
+    monkeypatch.setattr(maps, "MOST_VALUES", example.table("proportions").size / 2)
+    assert [frame["count"] for frame in packed(example).about["spots"]["frames"]] == [32, 32, 50, 18]
+
+
+@pytest.mark.parametrize(
+    ("is_staggered", "barcode", "diameter", "stated", "microns"),
+    [
+        (True, "AAAC-1", 130, None, 0.5),  # Visium
+        (True, "AAAC-1", 130, 0.4, 0.4),
+        (True, "AAAC-1", None, None, None),
+        (False, "10x12", 120, None, None),  # the first arrays
+        (False, "s_016um_00001_00002-1", 200, None, 0.08),
+    ],
+)
+def test_the_size_of_a_pixel_is_given_only_where_it_is_known(is_staggered, barcode, diameter, stated, microns):
+    row, column = np.divmod(np.arange(100), 10)
+    grid = np.column_stack([column + row % 2 / 2, row * 0.75**0.5] if is_staggered else [column, row])
+    assert frame_of(200.0 * grid, barcode, diameter, stated).microns_per_unit == pytest.approx(microns)
+
+
+def test_no_colour_is_used_twice():
+    assert len(set(colours.distinct(colours.REGIONS, 300))) == 300
+
+
+def test_no_table_holds_a_formula(example):
+    texts = {
+        cell
+        for path in example.results.glob("tables/**/*.csv")
+        for row in csv.reader(path.read_text().splitlines())
+        for cell in row
+    }
+    assert {MARKUP, f"'{FORMULA}"} <= texts
+    assert FORMULA not in texts
+    assert len(list(example.results.glob("tables/loupe/*.csv"))) == len(SECTIONS)
+
+
+def test_the_methods_describe_this_run(example):
+    methods = (example.results / "methods.txt").read_text()
+    for words in ("5 cell types onto 264 spots of 4 sections", "in 2 chunks", "Welch's t-test", "Benjamini Y"):
+        assert words in methods
