@@ -4,12 +4,8 @@ import pandas as pd
 import pytest
 
 from benchmarks import runs, scenarios
-from spotatlas.analysis.design import check_columns
 from spotatlas.analysis.exports import loupe_names
 from spotatlas.cli.simulate import make_section, make_tissue
-from spotatlas.config import Analysis
-from spotatlas.config.sheet import descriptive, read_sheet
-from spotatlas.core.errors import UserError
 from tests.project import Project
 
 
@@ -56,20 +52,6 @@ def test_loupe_files_keep_plain_names_and_never_leave_their_folder():
     assert names[0] == "V1_a.2.csv"
     assert all(name.startswith("section-") and "/" not in name for name in names[1:])
     assert len({name.lower() for name in names}) == len(names)
-
-
-@pytest.mark.parametrize(
-    ("analysis", "message"),
-    [
-        ({"compare": "conditon"}, "analysis.compare names 'conditon'.*samples.tsv. Did you mean 'condition'"),
-        ({"donor": "mouse"}, "analysis.donor names 'mouse'"),
-        ({"controls": "helthy"}, "analysis.controls names 'helthy'.*Did you mean 'healthy'"),
-    ],
-)
-def test_a_misspelt_name_is_found_from_the_sheet_alone(tmp_path, analysis, message):
-    (tmp_path / "samples.tsv").write_text("section\tpath\tcondition\nS1\ta\thealthy\nS2\tb\till\n")
-    with pytest.raises(UserError, match=message):
-        check_columns(Analysis(**analysis), descriptive(read_sheet(tmp_path / "samples.tsv")), "samples.tsv")
 
 
 @pytest.mark.slow

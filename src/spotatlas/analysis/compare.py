@@ -1,89 +1,126 @@
-"""Composition between conditions. The replicate is the donor or the section, never the spot."""
+"""Composition between conditions. The replicate is the donor or the section, never the spot.
 
-import warnings
+Shares sum to one, so a rise in one type lowers all others. Each type is therefore tested by its ratio to the types that
+did not change.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from spotatlas.analysis.design import compared_columns, donor_column, labels
-from spotatlas.config.analysis import Analysis
-from spotatlas.core.messages import counted
+from spotatlas.analysis.contrasts import KEYS, Contrast
+from spotatlas.analysis.design import StudyDesign
+from spotatlas.analysis.linear_fits import Effects, adjusted, fit_effects, join_adjusted
 
-_CONTRAST = ["column", "assay", "condition", "control", "unit", "test", "n_condition", "n_control"]
+_CONTRAST = [*KEYS, "unit", "test", "n_condition", "n_control"]
 _EFFECT = ["proportion_condition", "proportion_control", "log2_fold_change", "ci_low", "ci_high", "p_value"]
-COLUMNS = [*_CONTRAST, "cell_type", *_EFFECT, "p_adjusted", "note"]
-_LEAST_REPLICATES = 2
+_RELATIVE = ["log2_relative_change", "relative_low", "relative_high", "is_reference"]
+COLUMNS = [*_CONTRAST, "cell_type", *_EFFECT, "p_adjusted", "note", *_RELATIVE]
 _FLOOR = 1e-4  # keeps the logarithm of an absent type from deciding a test
+_LEAST_REFERENCE_SHARE = 0.002  # below this, a share is mostly the model's prior, and follows no change
+_SUSPECT = 0.25  # a p-value
+_LARGE_FOLD, _POWER = 3, 0.8
 
 
-def compare(proportions: pd.DataFrame, sections: pd.DataFrame, settings: Analysis) -> pd.DataFrame:
-    """A row for each contrast and type, or one row with a `note` for a contrast that cannot be tested.
+def compare(proportions: pd.DataFrame, design: StudyDesign) -> pd.DataFrame:
+    """A row for each contrast and type, or one row with a `note` for what cannot be tested.
 
-    Both tables are indexed by section. `sections` has `assay`, and the columns that describe them.
+    `proportions` is sections x types.
     """
-    donor = donor_column(settings.donor, sections.columns)
-    tables = []
-    for column in compared_columns(settings.compare, sections, donor):
-        table = _compare_column(proportions, sections, column, donor, settings.controls)
-        if (tested := table["p_value"].notna()).any():
-            table.loc[tested, "p_adjusted"] = stats.false_discovery_control(table.loc[tested, "p_value"].astype(float))
-        tables.append(table)
-    return _table([row for table in tables for row in table.to_dict("records")])
+    rate = design.settings.false_discovery_rate
+    table = join_adjusted(((each, _rows(proportions, each, rate)) for each in design.contrasts), COLUMNS)
+    refused = [{"column": column, "note": note} for column, note in design.refusals.items()]
+    table = pd.DataFrame([*table.to_dict("records"), *refused], columns=COLUMNS)
+    return table.astype(dict.fromkeys([*_EFFECT, "p_adjusted"], float))
 
 
-def _table(rows: list[dict[str, object]]) -> pd.DataFrame:
-    return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys([*_EFFECT, "p_adjusted"], float))
+def compare_within(by_label: Mapping[str, pd.DataFrame], design: StudyDesign) -> pd.DataFrame:
+    """The same for each label, among the sections that have it. P-values are corrected over the labels too."""
+    rate = design.settings.false_discovery_rate
+    tables = (
+        (contrast, _rows(proportions, contrast.among(proportions.index), rate).assign(label=label))
+        for label, proportions in by_label.items()
+        for contrast in design.testable
+    )
+    return join_adjusted(tables, ["label", *COLUMNS])
 
 
-def _compare_column(
-    proportions: pd.DataFrame, sections: pd.DataFrame, column: str, donor: str | None, controls: list[str]
-) -> pd.DataFrame:
-    values = labels(sections[column])
-    units = labels(sections[donor]) if donor else sections.index.to_series()
-    known = list(values.dropna().unique())
-    if len(known) < 2:
-        return _table([{"column": column, "note": "Not tested: the column does not have two different values."}])
-    if (unassigned := units.isna() & values.notna()).any():
-        note = f"Not tested: section '{unassigned.idxmax()}' has no {donor}. Fill it in."
-        return _table([{"column": column, "note": note}])
-    control = next((name for name in controls if name in known), known[0])
-    rows = []
-    for assay, own in proportions.groupby(sections["assay"], sort=False):
-        by_value = {name: group.groupby(units).mean() for name, group in own.groupby(values)}
-        for condition in (name for name in known if name != control):
-            first, second = (by_value.get(name, own[:0]) for name in (condition, control))
-            contrast = {"column": column, "assay": assay, "condition": condition, "control": control}
-            rows += [contrast | {"unit": donor or "section"} | row for row in _contrast(first, second, donor)]
-    return _table(rows)
+def _rows(proportions: pd.DataFrame, contrast: Contrast, rate: float) -> pd.DataFrame:
+    about = {"unit": contrast.unit, "n_condition": contrast.sizes[0], "n_control": contrast.sizes[1]}
+    if contrast.refusal:
+        return pd.DataFrame([about | {"note": contrast.refusal, "p_value": np.nan}])
+    shares = contrast.samples(proportions)
+    relative, reference = _against_unchanged(contrast, shares, rate)
+    notes = [contrast.left_out, _too_small(relative, rate)]
+    if (adjusted(relative.p_value)[reference] < rate).any():
+        notes.append("No unchanged majority of types was found, so only the ratios between types are known to change.")
+    # A share that stays at the prior's floor would seem to rise whenever the unchanged types are crowded out.
+    itself = np.where(_is_traceable(shares), 0, fit_effects(contrast, np.log2(shares + _FLOOR)).p_value)
+    return pd.DataFrame(
+        {
+            **about,
+            "test": contrast.test,
+            "cell_type": proportions.columns,
+            **_shares_and_folds(contrast, shares),
+            "p_value": np.maximum(relative.p_value, itself),
+            "note": " ".join(filter(None, notes)) or None,
+            "log2_relative_change": relative.size,
+            "relative_low": relative.size - relative.margin,
+            "relative_high": relative.size + relative.margin,
+            "is_reference": reference,
+        }
+    )
 
 
-def _contrast(condition: pd.DataFrame, control: pd.DataFrame, donor: str | None) -> list[dict[str, object]]:
-    """Both are replicates x types. Where only some donors are on both sides, the larger design is used."""
-    both, unit = condition.index.intersection(control.index), donor or "section"
-    n_given = len(condition), len(control)
-    is_paired = len(both) >= max(1, min(n_given) - len(both))
-    n_units = len(condition.index.union(control.index))
-    condition, control = (side.loc[both] if is_paired else side.drop(both) for side in (condition, control))
-    if min(len(condition), len(control)) < _LEAST_REPLICATES:
-        note = (
-            f"Not tested: there are no replicates. It takes at least {_LEAST_REPLICATES} independent values of "
-            f"'{unit}' on each side, within one assay; there are {len(condition)} and {len(control)}."
-        )
-        return [{"n_condition": n_given[0], "n_control": n_given[1], "note": note}]
+def _is_traceable(shares: np.ndarray) -> np.ndarray:
+    is_common = shares.mean(axis=0) >= _LEAST_REFERENCE_SHARE
+    return is_common | (is_common.sum() < 2)
 
-    first, second = np.log2(condition + _FLOOR), np.log2(control + _FLOOR)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a type may be the same everywhere
-        result = stats.ttest_rel(first, second) if is_paired else stats.ttest_ind(first, second, equal_var=False)
-        low, high = result.confidence_interval()
-    left_out = n_units - len(condition.index.union(control.index))
-    effects = condition.mean(), control.mean(), first.mean() - second.mean(), low, high, result.pvalue
-    table = pd.DataFrame(dict(zip(_EFFECT, effects, strict=True))).rename_axis("cell_type").reset_index()
-    return table.assign(
-        test="paired t" if is_paired else "Welch's t",
-        n_condition=len(condition),
-        n_control=len(control),
-        note=f"Left out: {counted(left_out, 'replicate')} on {'one side only' if is_paired else 'both sides'}."
-        if left_out
-        else None,
-    ).to_dict("records")
+
+def _against_unchanged(contrast: Contrast, shares: np.ndarray, rate: float) -> tuple[Effects, np.ndarray]:
+    """Each type's log ratio to the other reference types, and which types those are.
+
+    All types start as the reference. While some of them differ, the furthest from the middle leaves it, for as long as
+    a majority stays. Where nothing differs nothing is chosen, so choosing adds no false study.
+    """
+    logs, reference = np.log2(shares + _FLOOR), _is_traceable(shares)
+    majority = max(2, reference.sum() // 2 + 1)
+    while True:
+        others = (logs[:, reference].sum(axis=1, keepdims=True) - logs * reference) / (reference.sum() - reference)
+        effects = fit_effects(contrast, logs - others)
+        if not (adjusted(effects.p_value)[reference] < rate).any() or reference.sum() <= majority:
+            return effects, reference
+        # The type that moved need not be the surest: it may be noisy, and have shifted a steady one.
+        may_differ = reference & (effects.p_value < max(rate, _SUSPECT))
+        distance = np.abs(effects.size - np.median(effects.size[reference]))
+        reference[np.argmax(np.where(may_differ, distance, -1))] = False
+
+
+def _shares_and_folds(contrast: Contrast, shares: np.ndarray) -> dict[str, np.ndarray]:
+    """The fold is the ratio of the two shares that stand beside it, so it is adjusted for nothing."""
+    plain, shares = replace(contrast, covariates={}), shares.clip(1e-12)
+    if contrast.is_trend:  # the shares at the two ends of a fitted curve
+        slopes = fit_effects(plain, np.log2(shares + _FLOOR))
+        control = shares.mean(axis=0) / np.exp2(contrast.levels[:, None] * slopes.size).mean(axis=0)
+        condition, margin = control * np.exp2(slopes.size), slopes.margin
+    else:  # by the delta method, the error of a mean's logarithm is that of the values divided by the mean
+        condition, control = (shares[contrast.levels == level].mean(axis=0) for level in (1, 0))
+        margin = fit_effects(plain, shares / np.where(contrast.levels[:, None], condition, control)).margin / np.log(2)
+    fold = np.log2(condition / control)
+    return dict(zip(_EFFECT, (condition, control, fold, fold - margin, fold + margin), strict=False))
+
+
+def _too_small(effects: Effects, rate: float) -> str | None:
+    """A note if a typical type would have to change a great deal to be found."""
+    needed = stats.t.isf(rate / 2 / len(effects.size), effects.degrees) + stats.t.ppf(_POWER, effects.degrees)
+    log_fold = np.median(np.nan_to_num(needed * effects.error))
+    if not log_fold > np.log2(_LARGE_FOLD):
+        return None
+    fold = "more than 100" if log_fold > np.log2(100) else f"about {2**log_fold:.0f}"
+    return (
+        f"The study is too small to find much: a typical type would have to change {fold}-fold. Finding nothing does "
+        "not show that nothing differs."
+    )

@@ -8,19 +8,18 @@ from spotatlas.config.reserved import ATLAS_COLUMNS, SUMMARY_COLUMNS, sheet_name
 
 
 def describe_sections(atlas: AtlasFile) -> pd.DataFrame:
-    """`assay` and the sheet's columns, by section. Without a sheet, the obs columns that no section varies in."""
+    """`assay` and the sheet's columns, by section. If one file holds all, also the obs columns that none varies in."""
     obs, config = atlas.obs, atlas.read("uns/spotatlas/config")
     first = obs.iloc[[rows.start for rows in atlas.sections.values()]].set_axis(
         pd.Index(atlas.sections, name="section")
     )
-    if config["samples"].lower().endswith(".h5ad"):
-        own = obs.columns.difference([*ATLAS_COLUMNS, config["section_key"]], sort=False)
+    keys = atlas.sheet_keys
+    table = first[["assay", *keys.values()]].set_axis(["assay", *keys], axis=1)
+    if config["samples"].lower().endswith((".h5ad", ".rds", ".rds.gz")):
+        own = obs.columns.difference([*ATLAS_COLUMNS, config["section_key"], *keys, *keys.values()], sort=False)
         is_constant = obs.groupby("section", observed=True)[own].nunique(dropna=False).max() == 1
         columns = [name for name in own if is_constant[name] and list(first[name]) != list(first.index)]
-        table = first[["assay", *columns]]
-    else:
-        keys = atlas.sheet_keys
-        table = first[["assay", *keys.values()]].set_axis(["assay", *keys], axis=1)
+        table = table.join(first[columns])
     text = table.select_dtypes(exclude="number").columns
     return table.assign(**{name: table[name].astype(object).map(_text_or_none) for name in text})
 

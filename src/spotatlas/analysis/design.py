@@ -1,52 +1,175 @@
-"""Which columns are compared, and what counts as a replicate."""
+"""The study's design: which columns are compared, what counts as a replicate, and what is adjusted for."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
+from spotatlas.analysis.column_values import as_numbers, donor_labels, find_column, find_value, labels
+from spotatlas.analysis.contrasts import LEAST_REPLICATES, Contrast
 from spotatlas.config import Analysis
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices
 
-_DONOR = re.compile(r"(donor|patient|subject|individual|animal|mouse)([ _.]?id)?", re.IGNORECASE)
+_DONOR_NAMES = (  # the surer first
+    r"(donor|patient|subject|individual|animal|mouse)([ _.]?id)?",
+    r"(donor|patient|subject|individual|animal|mouse|participant|rat)[ _.-]*(id|code|name|number|num|no|nr|#)?\.?",
+)
 _MOST_VALUES = 6
+
+
+@dataclass(frozen=True, eq=False)
+class StudyDesign:
+    """Its names are spelt as the columns of `sections`, which is indexed by section and also has `assay`."""
+
+    sections: pd.DataFrame
+    settings: Analysis
+    donor: str | None
+    compared: list[str]
+    covariates: list[str]
+
+    @cached_property
+    def donors(self) -> pd.Series:
+        """By section. NaN where the sheet has a gap."""
+        return donor_labels(self.sections[self.donor]) if self.donor else self.sections.index.to_series()
+
+    @cached_property
+    def individuals(self) -> pd.Series:
+        """By section, for what is averaged over the whole atlas. Sections whose donor is not known count as one."""
+        names = [self.donors]
+        if self.settings.paired is False and len(self.compared) == 1:
+            names.append(labels(self.sections[self.compared[0]]))
+        return self.sections.groupby(names, dropna=False, sort=False).ngroup()
+
+    @cached_property
+    def refusals(self) -> dict[str, str]:
+        """For each column of which nothing can be tested, why."""
+        found = {}
+        for column in self.compared:
+            values = labels(self.sections[column])
+            if values.nunique() < 2:
+                found[column] = "Not tested: the column does not have two different values."
+            elif (unassigned := self.donors.isna() & values.notna()).any():
+                found[column] = f"Not tested: section '{unassigned.idxmax()}' has no {self.donor}. Fill it in."
+        return found
+
+    @cached_property
+    def contrasts(self) -> list[Contrast]:
+        """Each lies within one assay, since assays are fitted apart."""
+        asked = [
+            self._contrast(column, str(assay), condition, control, is_trend, levels[own].dropna())
+            for column in self.compared
+            if column not in self.refusals
+            for assay, own in self.sections.groupby("assay", sort=False).groups.items()
+            for condition, control, is_trend, levels in self._questions(column)
+        ]
+        trends = {each.column for each in asked if each.is_trend}
+        return [each for each in asked if each.is_trend or each.column not in trends or not each.refusal]
+
+    @property
+    def testable(self) -> list[Contrast]:
+        return [contrast for contrast in self.contrasts if not contrast.refusal]
+
+    def _questions(self, column: str) -> Iterator[tuple[str, str, bool, pd.Series]]:
+        """The condition, the control, whether it is a trend between them, and each section's level."""
+        values, numbers = labels(self.sections[column]), as_numbers(self.sections[column])
+        known = list(values.dropna().unique())
+        if numbers is not None and self.settings.compare and numbers.nunique() > 2:
+            low, high = numbers.min(), numbers.max()
+            yield f"trend to {high:g}", f"{low:g}", True, (numbers - low) / (high - low)
+            if self.donors.groupby(values).nunique().median() < LEAST_REPLICATES:  # ages, as opposed to doses
+                return
+        control = next(filter(None, (find_value(name, known) for name in self.settings.controls)), known[0])
+        for condition in known:
+            if condition != control:
+                yield condition, control, False, values.map({control: 0.0, condition: 1.0})
+
+    def _contrast(
+        self, column: str, assay: str, condition: str, control: str, is_trend: bool, levels: pd.Series
+    ) -> Contrast:
+        covariates = {name: terms for name, terms in self._terms.items() if name != column}
+        given = pd.DataFrame({"donor": self.donors[levels.index], "level": levels})
+        for terms in covariates.values():
+            given = given[given.index.isin(terms.index)]
+        if self.settings.paired is False:  # mouse 1 of one genotype is not mouse 1 of the other
+            given = given.assign(donor=given.groupby(["donor", "level"]).ngroup())
+        is_paired = _is_paired(given, is_declared=bool(self.settings.paired), is_trend=is_trend)
+        unit = self.donor or "section"
+        return Contrast(column, assay, condition, control, unit, is_trend, is_paired, given, covariates)
+
+    @cached_property
+    def _terms(self) -> dict[str, pd.DataFrame]:
+        """Each covariate as numbers, for the sections that have it."""
+        terms = {}
+        for name in self.covariates:
+            if (numbers := as_numbers(self.sections[name])) is None:
+                terms[name] = pd.get_dummies(labels(self.sections[name]).dropna(), dtype=float)
+            else:
+                terms[name] = ((numbers - numbers.mean()) / (numbers.std(ddof=0) or 1)).dropna().to_frame()
+        return terms
+
+
+def _is_paired(given: pd.DataFrame, *, is_declared: bool, is_trend: bool) -> bool:
+    """Unless it is declared, the design that keeps more replicates."""
+    is_repeated = given.groupby("donor")["level"].transform("nunique") > 1
+    n_repeated, single = given["donor"][is_repeated].nunique(), given[~is_repeated].drop_duplicates()["level"]
+    n_unpaired = len(single) // 2 if is_trend else min((single == 0).sum(), (single == 1).sum())
+    return bool(n_repeated >= (1 if is_declared else max(1, n_unpaired)))
+
+
+def read_design(analysis: Analysis, sections: pd.DataFrame, source: str = "the atlas") -> StudyDesign:
+    """`source` says where `sections` comes from."""
+    check_columns(analysis, sections, source)
+    columns = sections.columns.drop("assay")
+
+    def spelt(names: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(str(find_column(name, columns)) for name in names))
+
+    donor, covariates = donor_column(analysis.donor, columns), spelt(analysis.covariates)
+    others = columns.difference([donor, *covariates], sort=False)
+    compared = spelt(analysis.compare) or [
+        name for name in others if 2 <= labels(sections[name]).nunique() <= _MOST_VALUES
+    ]
+    return StudyDesign(sections, analysis, donor, compared, covariates)
 
 
 def check_columns(analysis: Analysis, sections: pd.DataFrame, source: str) -> None:
     """Report a misspelt column or value. `sections` has a row for each, and `source` says where they come from."""
     columns = sections.columns.drop("assay", errors="ignore")
-    named = {"compare": analysis.compare, "donor": [analysis.donor] if analysis.donor not in (None, "section") else []}
+    given_donor = [analysis.donor] if analysis.donor and analysis.donor.lower() != "section" else []
+    named = {"compare": analysis.compare, "donor": given_donor, "covariates": analysis.covariates}
     problems = [
         f"config/config.yaml: analysis.{key} names '{name}', which is not a descriptive column of {source}. "
-        f"{choices(str(name), columns)}"
+        f"{choices(name, columns)}"
         for key, names in named.items()
         for name in names
-        if name not in columns
+        if not find_column(name, columns)
     ]
     values = {value for name in columns for value in labels(sections[name]).dropna()}
     problems += [
         f"config/config.yaml: analysis.controls names '{name}', which is not a value in {source}. "
         f"{choices(name, sorted(values))}"
         for name in analysis.controls
-        if name not in values
+        if not find_value(name, values)
     ]
+    donor = donor_column(analysis.donor, columns)
+    if analysis.paired and not donor and not problems:
+        problems.append(
+            f"config/config.yaml: analysis.paired is true, but no column of {source} is known to name the donor. "
+            "Set analysis.donor to the column that does."
+        )
+    if donor and donor in (find_column(name, columns) for name in analysis.covariates):
+        problems.append(
+            f"config/config.yaml: analysis.covariates names '{donor}', which is the donor. Remove it. To compare "
+            "each donor with itself, set analysis.paired to true."
+        )
     if problems:
         raise UserError(*problems)
 
 
-def labels(column: pd.Series) -> pd.Series:
-    """As text, with NaN where nothing is given. A gap turns whole numbers into floats, which is undone."""
-    text = column.map(lambda value: f"{value:.15g}" if isinstance(value, float) else str(value), na_action="ignore")
-    return text.astype(object).mask(text == "")
-
-
 def donor_column(given: str | None, columns: Iterable[str]) -> str | None:
     if given:
-        return None if given == "section" else given
-    return next(filter(_DONOR.fullmatch, columns), None)
-
-
-def compared_columns(given: list[str], sections: pd.DataFrame, donor: str | None) -> list[str]:
-    columns = sections.columns.difference(["assay", donor], sort=False)
-    return list(dict.fromkeys(given)) or [name for name in columns if 2 <= sections[name].nunique() <= _MOST_VALUES]
+        return None if given.lower() == "section" else find_column(given, columns)
+    return next((name for form in _DONOR_NAMES for name in columns if re.fullmatch(form, name, re.IGNORECASE)), None)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from spotatlas.analysis.compare import compare
 from spotatlas.analysis.composition import describe_sections, section_means, summarise
-from spotatlas.analysis.design import check_columns
+from spotatlas.analysis.design import read_design
 from spotatlas.analysis.patterns import find_colocation, find_regions
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis
@@ -32,13 +32,12 @@ def _write_tables(
     atlas: AtlasFile, analysis: Analysis, seed: int, table_files: dict[str, Path], loupe: Path, answers: Path
 ) -> None:
     sections, types = describe_sections(atlas), atlas.cell_types
-    check_columns(analysis, sections, "the atlas")
     proportions, cells = atlas.values("proportions"), atlas.values("cells")
     regions = find_regions(proportions, resolution=analysis.region_resolution, seed=seed)
     group_cells, shares = find_colocation(cells, n_factors=analysis.colocation_factors, seed=seed)
     groups = [f"group_{number + 1}" for number in range(shares.shape[1])]
     by_region = pd.DataFrame(proportions, columns=types).groupby(regions).mean()
-    comparisons = compare(section_means(atlas, "proportions"), sections, analysis)
+    comparisons = compare(section_means(atlas, "proportions"), read_design(analysis, sections))
 
     spots = atlas.obs[["section", "barcode"]]
     region_sizes = pd.DataFrame({"region": by_region.index, "n_spots": np.bincount(regions)[by_region.index]})

@@ -7,16 +7,27 @@ from spotatlas.config.base import Count, Group, Names, Number
 
 class Analysis(Group):
     compare: Names = Field(default=[])
-    """The sample sheet's columns between whose values composition is tested. Empty: every column with 2 to 6 values."""
+    """The sample sheet's columns whose values are compared. A column of numbers that is named here, such as age or
+    dose, is tested for a trend. Empty: every column with 2 to 6 values."""
     controls: Names = Field(default=[])
     """The values that the others are compared with, as in `[healthy, untreated]`. In a column that has none of them,
     the first section's value is the control."""
     donor: str | None = None
-    """The column that names the person or animal, whose sections then count as one replicate. null: a column called
-    donor, patient, subject, individual, animal or mouse, with or without `_id`; failing that, each section is one."""
+    """The column that names the person or animal, whose sections then count as one replicate. `section` declares that
+    each section is a replicate. null: a column with a name such as donor, mouse_id or patient_code, or else each
+    section; the guess is shown as a warning."""
+    paired: bool | None = None
+    """true: a donor appears under several conditions, and is compared with itself. false: none does, so mouse 1 of one
+    genotype is not mouse 1 of another. null: guessed from the donors' names, and shown as a warning."""
+    covariates: Names = Field(default=[])
+    """The sample sheet's columns to adjust for, as in `[sex, age]`. They may hold categories or numbers."""
+    within: str | None = None
+    """An obs column of spot labels, such as a pathologist's. Composition is then also compared within each label."""
     false_discovery_rate: Number = Field(default=0.05, gt=0, lt=1)
     """A difference is reported as found if its corrected p-value is below this."""
     region_resolution: Number = Field(default=0.5, gt=0)
     """The resolution of the Leiden clustering into regions. Higher gives more and smaller regions."""
     colocation_factors: Count | None = Field(default=None, ge=1)
     """The number of groups of co-located types. null: a third of the number of types, from 2 to 12."""
+    niches: Count | None = Field(default=None, ge=2, le=50)
+    """The number of niches, which are kinds of neighbourhood. null: the largest number from 2 to 8 that is stable."""

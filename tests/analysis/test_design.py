@@ -1,0 +1,120 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from spotatlas.analysis.column_values import labels
+from spotatlas.analysis.design import read_design
+from spotatlas.analysis.design_text import describe_design, design_warnings
+from spotatlas.config import Analysis
+from spotatlas.core.errors import UserError
+
+GENOTYPES = ["WT"] * 3 + ["KO"] * 3
+
+
+def design_of(columns, **settings):
+    table = pd.DataFrame({"assay": "default"} | columns)
+    return read_design(Analysis(**settings), table.set_axis([f"S{number}" for number in table.index]))
+
+
+def warned(design):
+    return "\n".join(design_warnings(design))
+
+
+def test_mice_numbered_within_each_genotype_are_unpaired_once_declared_and_a_warning_until_then():
+    columns = {"mouse": [1, 2, 3] * 2, "genotype": GENOTYPES}
+    guessed, declared = design_of(columns, donor="mouse"), design_of(columns, donor="mouse", paired=False)
+    assert guessed.contrasts[0].test == "paired t"
+    assert "guessed to be paired for 'genotype'" in warned(guessed)
+    assert (declared.contrasts[0].test, declared.individuals.nunique(), warned(declared)) == ("Welch's t", 6, "")
+    assert "genotype, 'KO' against 'WT': 3 against 3 replicates, unpaired, from 6 sections." in describe_design(
+        declared
+    )
+
+
+@pytest.mark.parametrize("header", ["patient_code", "Patient No.", "DONOR", "mouse-id"])
+def test_a_column_that_is_named_like_a_donor_is_taken_for_it_with_a_warning(header):
+    design = design_of({header: list("aabbccdd"), "state": list("xxxxyyyy")})
+    assert [each.sizes for each in design.contrasts] == [(2, 2)]
+    assert f"'{header}' was guessed to name the donor" in warned(design)
+
+
+def test_sections_are_never_replicates_silently():
+    columns = {"pig": list("aabbccdd"), "patient_sex": list("mmffmmff"), "state": list("xxxxyyyy")}
+    assert "each section counts as a replicate" in warned(design_of(columns))
+    assert "Sections share values of 'pig'." in warned(design_of(columns))
+    assert warned(design_of(columns, donor="section", compare="state")) == ""
+
+
+@pytest.mark.parametrize("gap", ["NA", "n/a", "#N/A", "NaN", "", None, np.nan])
+def test_a_gap_is_neither_a_condition_nor_a_donor(gap):
+    design = design_of({"donor": list("abcdefgh"), "genotype": [*GENOTYPES, gap, gap]})
+    assert [(each.condition, each.sizes) for each in design.contrasts] == [("KO", (3, 3))]
+    assert "'genotype' is empty or NA for 'S6', 'S7'" in warned(design)
+
+    design = design_of({"donor": [*"abcd", gap, gap], "genotype": GENOTYPES})
+    assert design.refusals == {"genotype": "Not tested: section 'S4' has no donor. Fill it in."}
+
+
+def test_letter_case_makes_no_group_no_replicate_and_no_other_header():
+    columns = {"DONOR": ["D1", "D2", "D3", "D4", "d4", "D5"], "Condition": ["healthy"] * 2 + ["Healthy"] + ["ill"] * 3}
+    design = design_of(columns, donor="donor", compare="condition", controls="HEALTHY")
+    assert [(each.condition, each.control, each.sizes) for each in design.contrasts] == [("ill", "healthy", (2, 3))]
+    assert "'healthy', 'Healthy' differ only in letter case" in warned(design)
+    assert "'D4', 'd4' differ only" in warned(design)
+
+
+@pytest.mark.parametrize(
+    ("values", "n_groups"),
+    [
+        (["wild type", "Wild_Type", "wild-type", "wildtype"], 1),
+        (["AA", "Aa", "aa"], 3),
+        (["day -1", "day 1", "HER2+", "HER2-", "1_1", "11", "none", "-"], 8),
+    ],
+)
+def test_only_what_cannot_mean_anything_else_is_merged(values, n_groups):
+    assert labels(pd.Series(values)).nunique() == n_groups
+
+
+def test_ages_are_a_trend_and_doses_are_also_groups():
+    columns = {"donor": list("abcdef"), "age": [31, 45, 52, 52, 60, 77], "dose": ["0", "0", "0,5", "0,5", "2", "2"]}
+    design = design_of(columns, compare=["age", "dose"])
+    assert [each.condition for each in design.contrasts] == ["trend to 77", "trend to 2", "0,5", "2"]
+    assert "age, a trend from 31 to 77: 6 replicates, unpaired, from 6 sections." in describe_design(design)
+
+
+@pytest.mark.parametrize(
+    ("other", "settings", "message", "n_testable"),
+    [
+        ({"batch": list("aaabbb")}, {"covariates": "batch"}, "'genotype' is confounded with 'batch'", 0),
+        ({"batch": list("aaabbb")}, {}, "confounded with 'batch', which splits the sections in the same way", 1),
+        ({"age": [20, 25, 31, 60, 66, 58]}, {"covariates": "age"}, "partly confounded with 'age'", 1),
+        ({"assay": ["FFPE"] * 3 + ["HD"] * 3}, {}, "'genotype' is confounded with the assay", 0),
+        ({"age": [20, 25, 31, 60, 66, ">90"]}, {"covariates": "age"}, "not as a quantity, because it holds '>90'", 0),
+    ],
+)
+def test_confounding_is_named(other, settings, message, n_testable):
+    design = design_of({"donor": list("abcdef"), "genotype": GENOTYPES} | other, compare="genotype", **settings)
+    assert message in warned(design)
+    assert len(design.testable) == n_testable
+
+
+def test_a_covariate_that_pairing_accounts_for_costs_nothing():
+    columns = {"donor": list("abcabc"), "time": list("xxxyyy"), "sex": list("mfmmfm")}
+    (contrast,) = design_of(columns, paired=True, covariates="sex").contrasts
+    assert (contrast.test, contrast.refusal) == ("paired t", None)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"compare": "conditon"}, "analysis.compare names 'conditon'.*Did you mean 'condition'"),
+        ({"donor": "mouse"}, "analysis.donor names 'mouse'"),
+        ({"controls": "helthy"}, "analysis.controls names 'helthy'.*Did you mean 'healthy'"),
+        ({"covariates": "sex"}, "analysis.covariates names 'sex'"),
+        ({"paired": True}, "analysis.paired is true, but no column"),
+        ({"donor": "pig", "covariates": "PIG"}, "which is the donor"),
+    ],
+)
+def test_a_design_that_cannot_be_read_is_refused(settings, message):
+    with pytest.raises(UserError, match=message):
+        design_of({"condition": ["healthy", "ill"], "pig": ["a", "b"]}, **settings)
