@@ -1,12 +1,17 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
-from spotatlas.analysis.compare import compare
+from benchmarks.studies import LAYOUTS, Study
+from spotatlas.analysis import compare as composition
+from spotatlas.analysis.design import read_design
 from spotatlas.config.analysis import Analysis
 
 TYPES = [f"T{i}" for i in range(10)]
+
+
+def compare(proportions, sheet, analysis):
+    return composition.compare(proportions, read_design(analysis, sheet))
 
 
 def study(seed, *, fold=1.0, n_donors=12, sections_each=3, is_paired=False):
@@ -32,14 +37,58 @@ def test_a_planted_twofold_difference_is_found(is_paired, test):
     assert found["ci_low"] < 1 < found["ci_high"]
 
 
-@pytest.mark.parametrize("is_paired", [False, True])
-def test_false_positives_stay_near_the_stated_rate(is_paired):
-    tables = [compare(*study(seed, is_paired=is_paired), Analysis()) for seed in range(100)]
-    share = (pd.concat(tables)["p_value"] < 0.05).mean()
-    studies = sum((table["p_adjusted"] < 0.05).any() for table in tables)
-    print(f"{share:.1%} of p-values are below 0.05, and {studies} studies report a difference")
-    assert 0.025 < share < 0.075
-    assert studies <= stats.binom.ppf(0.99, 100, 0.05)
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_p_values_are_not_too_small_where_nothing_differs(name):
+    """Many types stand in for many studies."""
+    p_values = Study(0, LAYOUTS[name], n_types=400, n_genes=1, side=2).composition()["p_value"]
+    assert 0.01 < (p_values < 0.05).mean() < 0.08
+    assert (p_values < 0.005).mean() < 0.015
+
+
+@pytest.mark.parametrize("n_changed", [1, 3])
+def test_types_that_triple_are_found_and_those_that_they_crowd_out_are_not(n_changed):
+    tables = []
+    for seed in range(10):
+        proportions, sheet = study(seed)
+        proportions.loc[sheet["state"] == "ill", TYPES[-n_changed:]] *= 3
+        tables.append(compare(proportions.div(proportions.sum(axis=1), axis=0), sheet, Analysis()))
+    table = pd.concat(tables)
+    is_changed, is_found = table["cell_type"].isin(TYPES[-n_changed:]), table["p_adjusted"] < 0.05
+    assert is_found[is_changed].mean() >= 0.9
+    assert is_found[~is_changed].mean() <= 0.05
+    assert table["log2_fold_change"][~is_changed].mean() < -0.3
+    assert table["log2_relative_change"][is_changed].mean() == pytest.approx(np.log2(3), abs=0.1)
+
+
+def test_a_type_at_the_priors_floor_does_not_rise_when_the_others_are_crowded_out():
+    proportions, sheet = study(0, fold=40)
+    proportions["absent"] = np.random.default_rng(0).normal(5e-4, 1e-5, len(sheet))
+    assert list(compare(proportions, sheet, Analysis()).query("p_adjusted < 0.05")["cell_type"]) == ["T0"]
+
+
+def test_the_fold_is_the_ratio_of_the_shares_beside_it():
+    proportions, sheet = study(0, sections_each=1)
+    proportions["T0"] = np.where(sheet["state"] == "ill", 0.01, 0.02) + 0.3 * (sheet.index == "S1")
+    row = compare(proportions, sheet, Analysis()).iloc[0]
+    assert (row["proportion_condition"], row["proportion_control"]) == pytest.approx((0.06, 0.02))
+    assert row["ci_low"] < row["log2_fold_change"] == pytest.approx(np.log2(3))
+
+
+def test_a_covariate_explains_a_difference_away_and_is_itself_a_trend():
+    proportions, sheet = study(0, n_donors=24, sections_each=1)
+    sheet["age"] = 40 + 20 * (sheet["state"] == "ill") + sheet["patient"]
+    proportions["T0"] *= 2 ** (sheet["age"] / 20)
+    plain, adjusted, trend = (
+        compare(proportions, sheet, Analysis(**settings)).iloc[0]
+        for settings in ({}, {"covariates": "age"}, {"compare": "age"})
+    )
+    assert max(plain["p_adjusted"], trend["p_adjusted"]) < 0.05 < adjusted["p_value"]
+    assert trend["relative_low"] < 43 / 20 < trend["relative_high"]
+
+
+def test_a_study_too_small_to_find_anything_says_so():
+    assert "too small" in compare(*study(0, n_donors=4), Analysis())["note"][0]
+    assert compare(*study(0), Analysis())["note"].isna().all()
 
 
 def test_more_sections_of_the_same_donors_add_no_certainty():

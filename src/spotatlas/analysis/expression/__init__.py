@@ -1,0 +1,1 @@
+"""Which genes change within a cell type."""

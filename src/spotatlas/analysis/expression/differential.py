@@ -1,0 +1,62 @@
+"""Differential expression within each cell type, for every contrast."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from spotatlas.analysis.contrasts import KEYS, Contrast
+from spotatlas.analysis.expression.expression_file import ExpressionFile, estimate_sections
+from spotatlas.analysis.expression.gene_tests import REASONS, compare_type_genes
+from spotatlas.analysis.linear_fits import join_adjusted
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.core.files import writing
+from spotatlas.inputs.sections.store import SectionStore
+
+COLUMNS = [
+    *("column", "condition", "control", "cell_type", "gene", "log2_fold_change", "p_value", "p_adjusted"),
+    *("ci_low", "ci_high", "share_of_counts", "n_condition", "n_control", "assay"),
+]
+
+
+class GeneResults(NamedTuple):
+    tested: pd.DataFrame
+    untested: pd.DataFrame  # a row for each contrast and gene; under each type's number, the reason or ""
+
+
+def differential_expression(
+    atlas: AtlasFile, store: SectionStore, contrasts: list[Contrast], scratch: Path
+) -> GeneResults:
+    """`scratch` is a folder for a temporary file."""
+    if not contrasts:
+        untested = pd.DataFrame(columns=[*KEYS, "gene", *range(len(atlas.cell_types))])
+        return GeneResults(join_adjusted([], COLUMNS), untested)
+    sections = list(dict.fromkeys(name for contrast in contrasts for name in contrast.used.index))
+    with writing(scratch / "expression"), tempfile.TemporaryFile(dir=scratch) as kept, h5py.File(kept, "w") as file:
+        return compare_genes(estimate_sections(file, atlas, store, sections), contrasts)
+
+
+def compare_genes(expression: ExpressionFile, contrasts: list[Contrast]) -> GeneResults:
+    tests, untested = [], []
+    for contrast in contrasts:
+        tables, codes = zip(*_each_type(expression, contrast), strict=True)
+        tests += [(contrast, table) for table in tables]
+        reasons = {number: pd.Categorical.from_codes(own, REASONS) for number, own in enumerate(codes)}
+        names = pd.DataFrame({**contrast.keys, "gene": expression.genes})
+        untested.append(names.join(pd.DataFrame(reasons))[np.any(codes, axis=0)])
+    return GeneResults(join_adjusted(tests, COLUMNS), pd.concat(untested, ignore_index=True))
+
+
+def _each_type(expression: ExpressionFile, whole: Contrast) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+    for number, name in enumerate(expression.types):
+        contrast = whole.among(expression.sections_with(number).intersection(whole.used.index))
+        if contrast.refusal:
+            yield pd.DataFrame(), np.full(len(expression.genes), REASONS.index("too few cells"))
+            continue
+        table, reasons = compare_type_genes(contrast, expression.read(number, contrast.used.index))
+        about = {"cell_type": name, "n_condition": contrast.sizes[0], "n_control": contrast.sizes[1]}
+        yield table.assign(gene=expression.genes[list(table.index)], **about), reasons

@@ -1,0 +1,55 @@
+"""Each type's expression of each gene in one section, from how the counts follow its abundance across the spots.
+
+A spot's counts are modelled as the sum over types of abundance times expression, as in C-SIDE. The fit is by least
+squares with weights that all genes share, so it needs one pass over the sparse counts, and the signatures play no part.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+_LEAST_SPOTS_PER_TYPE = 3
+_MOST_INFLATION = 1e4  # of a type's variance, by other types that lie just where it does
+
+
+class TypeExpression(NamedTuple):
+    level: np.ndarray  # types x genes; noise can make it negative
+    variance: np.ndarray  # types x genes
+    counts: np.ndarray  # of each gene
+    amount: np.ndarray  # of each type; times `level`, it gives counts
+    precision: np.ndarray  # of each type, for a typical gene; 0 if the section cannot tell the type from others
+
+
+def estimate_expression(abundance: np.ndarray, blocks: Iterable[sparse.csr_matrix]) -> TypeExpression:
+    """`abundance` is spots x types, times each spot's detection. `blocks` are the same spots' counts, in order."""
+    abundance = abundance.astype(float).clip(1e-12)
+    n_spots, n_types = abundance.shape
+    size = abundance.sum(axis=1, keepdims=True)
+    weighted = abundance / (size + 0.1 * size.mean())  # a spot's variance grows with its size
+    gram = weighted.T @ abundance
+    inverse = np.linalg.inv(gram + np.diag(1e-9 * np.diag(gram)))
+    solver = weighted @ inverse  # spots x types: each level is a weighted sum of the counts
+
+    sums, squares, start = np.zeros(1), np.zeros(1), 0
+    factors = np.hstack([solver, abundance, np.ones((n_spots, 1))])
+    for block in blocks:
+        counts = block.astype(float)
+        sums = sums + counts.T @ factors[start : start + block.shape[0]]
+        squares = squares + np.bincount(counts.indices, counts.data * (counts.data - 1), block.shape[1])
+        start += block.shape[0]
+    level, products, totals = np.split(np.transpose(sums), [n_types, 2 * n_types])
+
+    # By moments, for a variance of mean + dispersion * mean^2.
+    fitted_squares = np.sum(level * (abundance.T @ abundance @ level), axis=0)
+    excess = squares - 2 * np.sum(level * products, axis=0) + fitted_squares
+    dispersion = (excess / fitted_squares.clip(1e-12)).clip(0, 10)
+
+    assumed = level.clip(0) + 0.5 / size.sum()  # half a count, so that a gene with none is not known exactly
+    poisson = (solver**2).T @ abundance
+    quadratic = [np.sum(assumed * ((abundance.T * own**2) @ abundance @ assumed), axis=0) for own in solver.T]
+    is_separable = (np.diag(inverse) * np.diag(gram) < _MOST_INFLATION) & (n_spots >= _LEAST_SPOTS_PER_TYPE * n_types)
+    precision = np.where(is_separable, 1 / poisson.sum(axis=1), 0)
+    variance = poisson @ assumed + dispersion * quadratic
+    return TypeExpression(level, variance, totals[0], abundance.sum(axis=0), precision)

@@ -1,0 +1,1 @@
+"""The analyses that use the spots' coordinates."""

@@ -1,0 +1,68 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from benchmarks.studies import LAYOUTS, Layout, Study
+from spotatlas.analysis.expression.moderation import moderated_fit
+from spotatlas.analysis.expression.section_expression import estimate_expression
+
+
+def test_each_types_level_is_recovered_with_an_honest_error_however_the_spots_are_split():
+    rng = np.random.default_rng(0)
+    abundance, levels = rng.gamma(0.7, 3, (300, 4)), rng.gamma(1, 0.5, (4, 500))
+    counts = sparse.csr_matrix(rng.poisson(rng.gamma(5, abundance @ levels / 5)))
+    found, in_blocks = (estimate_expression(abundance, parts) for parts in ([counts], [counts[:70], counts[70:]]))
+    scores = (found.level - levels) / np.sqrt(found.variance)
+    assert (scores.mean(), scores.std()) == pytest.approx((0, 1), abs=0.1)
+    np.testing.assert_allclose(in_blocks.variance, found.variance)
+
+
+def test_types_that_always_lie_together_cannot_be_told_apart():
+    abundance = np.random.default_rng(0).gamma(1, 3, (100, 2))[:, [0, 0, 1]]
+    found = estimate_expression(abundance, [sparse.csr_matrix(np.ones((100, 3)))])
+    assert list(found.precision > 0) == [False, False, True]
+
+
+@pytest.mark.parametrize("layout", [Layout(), Layout(is_paired=True)])
+def test_raised_genes_are_found_in_their_own_type(layout):
+    study = Study(0, layout, n_genes=600, side=14, n_raised=20)
+    found = study.genes().tested.query("p_adjusted < 0.05")
+    is_right = found["gene"].isin(study.raised) & (found["cell_type"] == study.types[0])
+    assert is_right.sum() >= 0.8 * 20
+    assert is_right.mean() >= 0.9
+    assert found["log2_fold_change"][is_right].median() == pytest.approx(2, abs=0.3)
+
+
+@pytest.mark.parametrize("folds", [(3,), (1, 1, 1, 1, 1, 0.2)])
+def test_a_change_in_abundance_alone_gives_no_genes_even_if_donors_are_alike(folds):
+    tested = Study(0, side=14, type_folds=folds, gene_spread=0.01).genes().tested
+    assert len(tested) > 200
+    assert tested["p_adjusted"].min() > 0.05
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_p_values_are_not_too_small_where_nothing_differs(name):
+    tested = Study(1, LAYOUTS[name]).genes().tested
+    assert len(tested) > 100
+    assert (tested["p_value"] < 0.05).mean() < 0.08
+    assert tested["p_adjusted"].min() > 0.05
+
+
+def test_a_small_group_that_varies_more_gives_no_excess_of_small_p_values():
+    is_patient = np.arange(12) < 3
+    values = np.random.default_rng(0).normal(0, 0.2 + 0.4 * is_patient[:, None], (12, 4000))
+    predictors, errors = np.column_stack([is_patient, np.ones(12)]), np.full(values.shape, 1e-3)
+    effects = moderated_fit(predictors, values, errors, [is_patient, ~is_patient])
+    assert (effects.p_value < 0.01).mean() < 0.015
+
+
+def test_every_gene_of_every_type_is_either_tested_or_has_a_reason():
+    study = Study(0, type_folds=(1, 1, 1, 1, 1, 0.001))
+    tested, untested = study.genes()
+    reasons = untested.set_index("gene")[list(range(6))].set_axis(study.types, axis=1).astype(str).stack()
+    listed = reasons[reasons != ""]
+    pairs = [*listed.index, *pd.MultiIndex.from_frame(tested[["gene", "cell_type"]])]
+    assert len(pairs) == len(set(pairs)) == 6 * 300
+    assert set(listed[:, "Type 06"]) == {"too few cells"}
+    assert tested["share_of_counts"].min() >= 0.2
