@@ -1,9 +1,10 @@
 rule analyse:
-    """Find regions and co-located types, compare conditions, and write the tables."""
+    """Compare conditions, find neighbours, niches and regions, and write the tables."""
     input:
         INSTALLATION,
         "results/plan.txt",
         atlas="results/atlas.h5ad",
+        sections="results/work/sections/index.json",
     output:
         proportions="results/tables/proportions.csv",
         cells="results/tables/cells.csv",
@@ -13,6 +14,15 @@ rule analyse:
         colocation_cells="results/tables/colocation_cells.csv",
         section_summary="results/tables/section_summary.csv",
         comparisons="results/tables/comparisons.csv",
+        comparisons_within="results/tables/comparisons_within.csv",
+        by_annotation="results/tables/by_annotation.csv",
+        differential_expression="results/tables/differential_expression.csv",
+        genes_not_tested="results/tables/genes_not_tested.csv",
+        neighbours="results/tables/neighbours.csv",
+        neighbour_summary="results/tables/neighbour_summary.csv",
+        neighbour_comparisons="results/tables/neighbour_comparisons.csv",
+        niches="results/tables/niches.csv",
+        niche_composition="results/tables/niche_composition.csv",
         loupe=directory("results/tables/loupe"),
         answers="results/work/answers.json",
     log:
@@ -22,7 +32,7 @@ rule analyse:
     conda:
         "../envs/spotatlas.yaml"
     resources:
-        **cpu_job(atlas_gib, minutes=60),
+        **cpu_job(atlas_gib, minutes=120),
     params:
         settings=declare(analysis=settings.analysis, seed=settings.seed),
     script:

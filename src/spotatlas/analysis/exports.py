@@ -5,77 +5,102 @@ import shutil
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from spotatlas.analysis.compare import compare
-from spotatlas.analysis.composition import describe_sections, section_means, summarise
-from spotatlas.analysis.design import read_design
+from spotatlas.analysis.answers import statistics_for_report
+from spotatlas.analysis.composition import summarise
+from spotatlas.analysis.contrasts import KEYS
+from spotatlas.analysis.findings import Findings, run_statistics
 from spotatlas.analysis.patterns import find_colocation, find_regions
+from spotatlas.analysis.spatial.niches import find_niches
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis
 from spotatlas.core.files import write_csv, write_json
 from spotatlas.core.stage import stage
-from spotatlas.inputs.sections.store import safe_name
+from spotatlas.inputs.sections.store import SectionStore, safe_name
 
 _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9][\w.-]{0,99}", re.ASCII | re.IGNORECASE)
 
 
 @stage
-def analyse(*, atlas: Path, loupe: Path, answers: Path, analysis: Analysis, seed: int, **table_files: Path) -> None:
-    """`answers` is for the report, which takes its names unaltered from there."""
-    _write_tables(AtlasFile(atlas), analysis, seed, table_files, loupe, answers)
-
-
-def _write_tables(
-    atlas: AtlasFile, analysis: Analysis, seed: int, table_files: dict[str, Path], loupe: Path, answers: Path
+def analyse(
+    *, atlas: Path, sections: Path, loupe: Path, answers: Path, analysis: Analysis, seed: int, **table_files: Path
 ) -> None:
-    sections, types = describe_sections(atlas), atlas.cell_types
-    proportions, cells = atlas.values("proportions"), atlas.values("cells")
+    """`answers` is for the report, which takes its names unaltered from there."""
+    merged = AtlasFile(atlas)
+    found = run_statistics(merged, SectionStore(sections), analysis, scratch=answers.parent)
+    for name, table in _statistics_tables(found, merged.cell_types).items():
+        write_csv(table_files[name], table)
+    shown = statistics_for_report(found, merged.cell_types)
+    del found  # the spots' tables need its memory
+    write_json(answers, shown | _write_patterns(merged, analysis, seed, table_files, loupe))
+
+
+def _statistics_tables(found: Findings, types: list[str]) -> dict[str, pd.DataFrame]:
+    keys, untested = [*KEYS, "gene"], found.genes.untested
+    return {
+        "comparisons": found.comparisons,
+        "comparisons_within": found.comparisons_within,
+        "by_annotation": found.by_annotation,
+        "differential_expression": found.genes.tested,
+        "genes_not_tested": _beside(untested[keys], untested.drop(columns=keys), types),
+        "neighbours": found.neighbours.by_section(),
+        "neighbour_summary": found.neighbour_summary,
+        "neighbour_comparisons": found.neighbour_comparisons,
+    }
+
+
+def _write_patterns(
+    atlas: AtlasFile, analysis: Analysis, seed: int, table_files: dict[str, Path], loupe: Path
+) -> dict[str, Any]:
+    """The tables that only describe. Returns what the report shows of them."""
+    proportions, cells, types = atlas.values("proportions"), atlas.values("cells"), atlas.cell_types
     regions = find_regions(proportions, resolution=analysis.region_resolution, seed=seed)
+    niches, stability = find_niches(proportions, atlas.coordinates, atlas.sections, n_niches=analysis.niches)
     group_cells, shares = find_colocation(cells, n_factors=analysis.colocation_factors, seed=seed)
     groups = [f"group_{number + 1}" for number in range(shares.shape[1])]
-    by_region = pd.DataFrame(proportions, columns=types).groupby(regions).mean()
-    comparisons = compare(section_means(atlas, "proportions"), read_design(analysis, sections))
+    by_region, by_niche = (pd.DataFrame(proportions).groupby(each).mean() for each in (regions, niches))
 
     spots = atlas.obs[["section", "barcode"]]
     region_sizes = pd.DataFrame({"region": by_region.index, "n_spots": np.bincount(regions)[by_region.index]})
+    niche_sizes = pd.DataFrame({"niche": by_niche.index, "n_spots": np.bincount(niches)[1:], "stability": stability})
     tables = {
         "proportions": _beside(spots, proportions, types),
         "cells": _beside(spots, cells, types),
         "regions": spots.assign(region=regions),
-        "region_composition": _beside(region_sizes, by_region.to_numpy(), types),
+        "region_composition": _beside(region_sizes, by_region, types),
+        "niches": spots.assign(niche=niches),
+        "niche_composition": _beside(niche_sizes, by_niche, types),
         "colocation": _beside(pd.DataFrame({"cell_type": types}), shares, groups),
         "colocation_cells": _beside(spots, group_cells, groups),
         "section_summary": summarise(atlas),
-        "comparisons": comparisons,
     }
     for name, table in tables.items():
         write_csv(table_files[name], table)
-    _write_loupe(loupe, atlas, regions, proportions)
-    write_json(
-        answers,
-        {
-            "regions": regions.tolist(),
-            "region_composition": by_region.to_numpy().T.tolist(),
-            "colocation": shares.tolist(),
-            "comparisons": _records(comparisons),
-        },
-    )
+    _write_loupe(loupe, atlas, regions, niches, proportions)
+    return {
+        "regions": regions.tolist(),
+        "region_composition": by_region.to_numpy().T.tolist(),
+        "niches": niches.tolist(),
+        "niche_composition": by_niche.to_numpy().T.tolist(),
+        "niche_sizes": niche_sizes.to_dict("records"),
+        "colocation": shares.tolist(),
+    }
 
 
-def _records(table: pd.DataFrame) -> list[dict[str, object]]:
-    return table.astype(object).where(table.notna(), None).to_dict("records")
-
-
-def _beside(keys: pd.DataFrame, values: np.ndarray, names: list[str]) -> pd.DataFrame:
+def _beside(keys: pd.DataFrame, values: np.ndarray | pd.DataFrame, names: list[str]) -> pd.DataFrame:
     taken = {*keys.columns}
     columns = [f"{name} (cell type)" if name in taken else name for name in names]
-    return pd.concat([keys.reset_index(drop=True), pd.DataFrame(values, columns=columns)], axis=1)
+    parts = keys, pd.DataFrame(values).set_axis(columns, axis=1, copy=False)
+    return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
 
 
-def _write_loupe(folder: Path, atlas: AtlasFile, regions: np.ndarray, proportions: np.ndarray) -> None:
+def _write_loupe(
+    folder: Path, atlas: AtlasFile, regions: np.ndarray, niches: np.ndarray, proportions: np.ndarray
+) -> None:
     """Loupe Browser imports categories, not numbers."""
     shutil.rmtree(folder, ignore_errors=True)
     for rows, name in zip(atlas.sections.values(), loupe_names(atlas.sections), strict=True):
@@ -83,6 +108,7 @@ def _write_loupe(folder: Path, atlas: AtlasFile, regions: np.ndarray, proportion
             "Barcode": atlas.obs["barcode"].iloc[rows].to_numpy(),
             "Region": [f"Region {number}" for number in regions[rows]],
             "Commonest cell type": np.array(atlas.cell_types, object)[proportions[rows].argmax(axis=1)],
+            "Niche": [f"Niche {number}" for number in niches[rows]],
         }
         write_csv(folder / name, pd.DataFrame(table))
 

@@ -78,7 +78,7 @@ def _write(
         answers=answers,
         overview=overview,
         niche_colours=overview.colours.get("niches", []),
-        contrasts=figures.contrasts(answers["comparisons"], rate),
+        statistics=figures.statistics(answers, atlas.cell_types, rate),
         false_discovery_rate=rate,
         methods=methods,
         references=references,

@@ -22,7 +22,8 @@ from spotatlas.runtime.memory import find_budget
 
 _TABLES = (
     *("proportions", "cells", "regions", "region_composition", "colocation", "colocation_cells"),
-    *("section_summary", "comparisons"),
+    *("section_summary", "comparisons", "comparisons_within", "by_annotation", "differential_expression"),
+    *("genes_not_tested", "neighbours", "neighbour_summary", "neighbour_comparisons", "niches", "niche_composition"),
 )
 
 
@@ -169,6 +170,7 @@ class InProcessRun:
     def analyse(self) -> None:
         analyse(
             atlas=self._atlas,
+            sections=self._sections,
             loupe=self.results / "tables/loupe",
             answers=self._work / "answers.json",
             analysis=self.settings.analysis,
