@@ -2,8 +2,6 @@
 
 import warnings
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,40 +9,43 @@ from anndata import AnnData
 from anndata.utils import make_index_unique
 from scipy import sparse
 
+from spotatlas.api.backdrop import Backdrop
+from spotatlas.api.sources import AtlasInMemory, Results, as_names, open_results
 from spotatlas.atlas.expected_counts import model_numbers, rates_of
 from spotatlas.atlas.format import abundance_key, storage_keys
 from spotatlas.atlas.reader import AtlasFile
-from spotatlas.atlas.spacing import spot_pitch
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import listing
 from spotatlas.inputs.genes.names import gene_table, shown_names
 from spotatlas.inputs.sections.store import StoredSection
 
-_DIAMETER_PER_PITCH = 0.55  # Visium's
-_CURE = "Keep results/work/sections beside atlas.h5ad, or run with output.counts: true."
+COUNTS_CURE = "Keep results/work/sections beside atlas.h5ad, or run with output.counts: true."
 
 
-def read_section(results: str | Path, name: str) -> AnnData:
+def read_section(results: Results, name: str) -> AnnData:
     """One section with its counts, image and estimates, ready to plot.
 
-    `results` is a run's results folder, or its atlas.h5ad. `X` holds the counts of every gene of the section, and
-    `obs` has a column of `cells` for each type. If the counts are not there, it warns and `X` is None.
+    `results` is a run's results folder, its atlas.h5ad, or what `deconvolve` returned. `X` holds the counts, and
+    `obs` has a column of `cells` for each type. If the counts are not there, it warns and `X` is None. A section
+    without an image gets a white one.
     """
-    section = _read(_open(results), name)
+    atlas = open_results(results)
+    section = section_of(atlas, name)
     if section.X is None:
-        warnings.warn(f"{results} has no counts for '{name}', so only its estimates were read. {_CURE}", stacklevel=2)
+        message = f"{atlas.path} has no counts for '{name}', so only its estimates were read. {COUNTS_CURE}"
+        warnings.warn(message, stacklevel=2)
     return section
 
 
-def expression_by_type(results: str | Path, name: str, genes: str | Iterable[str]) -> AnnData:
+def expression_by_type(results: Results, name: str, genes: str | Iterable[str]) -> AnnData:
     """One section's counts of some genes, with a layer for each cell type that holds its expected part of them.
 
     Genes are symbols or Ensembl IDs that the model was fitted on. What the layers leave of `X` is background.
     """
-    atlas, genes = _open(results), [genes] if isinstance(genes, str) else list(dict.fromkeys(genes))
-    section, rows = _read(atlas, name), atlas.rows(name)
+    atlas, genes = open_results(results), as_names(genes, "genes")
+    section, rows = section_of(atlas, name), atlas.rows(name)
     if section.X is None:
-        raise UserError(f"{results} has no counts for '{name}', and it is they that are shared out. {_CURE}")
+        raise UserError(f"{atlas.path} has no counts for '{name}', and it is they that are shared out. {COUNTS_CURE}")
     numbers, abundance = model_numbers(atlas)[rows], atlas.values(abundance_key("means"), rows)
     fitted = gene_table(atlas.models[numbers[0]].genes)
     columns = _find(gene_table(genes), fitted)
@@ -62,12 +63,7 @@ def expression_by_type(results: str | Path, name: str, genes: str | Iterable[str
     return section
 
 
-def _open(results: str | Path) -> AtlasFile:
-    path = Path(results).expanduser()
-    return AtlasFile(path / "atlas.h5ad" if path.is_dir() else path)
-
-
-def _read(atlas: AtlasFile, name: str) -> AnnData:
+def section_of(atlas: AtlasFile, name: str) -> AnnData:
     rows = atlas.rows(name)
     obs, coordinates = atlas.obs.iloc[rows].copy(), atlas.coordinates[rows]
     for column in obs.select_dtypes("category"):
@@ -77,14 +73,16 @@ def _read(atlas: AtlasFile, name: str) -> AnnData:
     uns = {
         "mod": atlas.read("uns/mod"),
         # This section's alone: select_slide would take the image of any section whose name contains this one's.
-        "spatial": {atlas.library_keys[name]: _plottable(atlas.library(name), coordinates)},
+        "spatial": {atlas.library_keys[name]: Backdrop.of(atlas, name).library()},
         "spotatlas": {key: atlas.read(f"uns/spotatlas/{key}") for key in ("format_version", "cell_types", "versions")},
     }
     obs = obs.join(obsm["cells"], rsuffix=" (cell type)")
-    return AnnData(counts, obs=obs, var=var, uns=uns, obsm={"spatial": coordinates, **obsm})
+    return AnnData(counts, obs=obs, var=var.copy(), uns=uns, obsm={"spatial": coordinates, **obsm})
 
 
 def _stored_counts(atlas: AtlasFile, name: str) -> tuple[sparse.csr_matrix, pd.DataFrame] | None:
+    if isinstance(atlas, AtlasInMemory):
+        return None
     path = atlas.path.parent / "work/sections" / atlas.stored_file(name)
     if not path.is_file():
         return None
@@ -96,12 +94,6 @@ def _stored_counts(atlas: AtlasFile, name: str) -> tuple[sparse.csr_matrix, pd.D
     names = make_index_unique(shown_names(genes))
     counts = sparse.vstack(list(section.counts(np.arange(len(genes)), rows).blocks()), "csr")
     return counts.astype(np.float32), pd.DataFrame({"gene_ids": genes["id"].to_numpy()}, index=names)
-
-
-def _plottable(library: dict[str, Any], coordinates: np.ndarray) -> dict[str, Any]:
-    """scanpy needs a spot size, which not every input has."""
-    diameter = _DIAMETER_PER_PITCH * (spot_pitch(coordinates) or 1)
-    return library | {"scalefactors": {"spot_diameter_fullres": diameter} | library["scalefactors"]}
 
 
 def _find(wanted: pd.DataFrame, known: pd.DataFrame) -> list[int]:
