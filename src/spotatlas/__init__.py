@@ -7,6 +7,9 @@ from typing import Any
 _HOMES = {
     "UserError": "spotatlas.core.errors",
     "SNAKEFILE": "spotatlas.cli.scaffold",
+    "deconvolve": "spotatlas.api.deconvolution",
+    "plot_sections": "spotatlas.api.section_grid",
+    "to_spatialdata": "spotatlas.api.spatial_data",
     "read_section": "spotatlas.api.results",
     "expression_by_type": "spotatlas.api.results",
 }
@@ -17,3 +20,8 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'spotatlas' has no attribute '{name}'")
     return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    """So that a notebook completes the names."""
+    return [*globals(), *_HOMES]

@@ -1,28 +1,14 @@
 import shutil
-from dataclasses import replace
+import sys
 
 import anndata as ad
 import numpy as np
 import pytest
 
 import spotatlas
-from benchmarks import runs, scenarios
-from spotatlas.cli.simulate import make_section, make_tissue
+from benchmarks import scenarios
 from spotatlas.core.errors import UserError
-from tests.manual import examples
-
-NAMES = ["section1", "section10", "a_section1", "left/right"]  # the first is contained in the next two
-TISSUE = make_tissue(600, 4)
-TISSUE = replace(TISSUE, signatures=TISSUE.signatures.rename(columns={"Type 04": "T/NK"}))
-SECTIONS = {name: make_section(TISSUE, 36, seed=seed) for seed, name in enumerate(NAMES)}
-
-
-@pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    columns = {"condition": ["a", "b", "a", "b"]}
-    chunking = {"max_spots": 80, "globals": "independent"}
-    folder = tmp_path_factory.mktemp("api")
-    return runs.finish(scenarios.untrained(folder, TISSUE, SECTIONS, columns=columns, chunking=chunking))
+from tests.api.study import NAMES, SECTIONS, TISSUE
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -71,16 +57,53 @@ def test_expression_by_spot_sums_to_the_pseudobulk(results):
     np.testing.assert_allclose(sums, pseudobulk[pseudobulk.obs["section"] == "section10", genes].X, rtol=1e-4)
 
 
-@pytest.fixture
-def figures():
-    import matplotlib.pyplot as plt
+def test_an_atlas_in_memory_may_be_shuffled_and_annotated(results):
+    atlas = ad.read_h5ad(results / "atlas.h5ad")
+    atlas = atlas[np.random.default_rng(0).permutation(len(atlas))].copy()
+    atlas.obsm["X_umap"] = np.zeros((len(atlas), 2))
+    with pytest.warns(UserWarning, match="the AnnData has no counts"):
+        section = spotatlas.read_section(atlas, "left/right")
+    stored = spotatlas.read_section(results, "left/right")[section.obs_names]
+    assert len(section) == 36
+    for key in ("spatial", "proportions"):
+        np.testing.assert_array_equal(section.obsm[key], stored.obsm[key])
+    with pytest.raises(UserError, match="not made by spotatlas"):
+        spotatlas.read_section(SECTIONS["section1"], "section1")
 
-    plt.switch_backend("Agg")
-    yield plt
-    plt.close("all")
+
+def test_an_atlas_that_has_lost_a_part_gets_a_message(results):
+    atlas = ad.read_h5ad(results / "atlas.h5ad")
+    atlas.obs["section"] = atlas.obs["section"].cat.rename_categories({"section1": "Control"})
+    with pytest.raises(UserError, match="If you renamed the section"):
+        spotatlas.read_section(atlas, "Control")
+    del atlas.obsm["cells"]
+    with pytest.raises(UserError, match=r"no longer has obsm\['cells'\]"):
+        spotatlas.read_section(atlas, "section10")
+
+
+def test_to_spatialdata_names_the_extra_that_it_needs(results, monkeypatch):
+    monkeypatch.setitem(sys.modules, "spatialdata", None)
+    with pytest.raises(UserError, match=r"pip install .*\[spatialdata\]"):
+        spotatlas.to_spatialdata(results)
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("stock")
+def test_a_section_without_an_image_is_drawn_on_white(unstained_results, figures):
+    import scanpy as sc
+    from cell2location.plt import plot_spatial
+
+    section = spotatlas.read_section(unstained_results, "section1")
+    (by_scanpy,) = sc.pl.spatial(section, color="T_NK", show=False)
+    by_cell2location = plot_spatial(section, color=["T_NK"], labels=["T/NK"]).axes[0]
+    assert len(by_scanpy.collections[0].get_paths()) == 36
+    backdrop, spots = by_cell2location.images[0].get_array(), by_cell2location.collections[0].get_offsets()
+    assert backdrop.min() == 255
+    assert (spots.max(axis=0) < backdrop.shape[1::-1]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("stock")
 def test_scanpy_and_cell2location_draw_every_spot_over_the_image(results, figures):
     import scanpy as sc
     from cell2location.plt import plot_spatial
@@ -99,15 +122,3 @@ def test_scanpy_and_cell2location_draw_every_spot_over_the_image(results, figure
         spots = axes.collections[0].get_offsets()
         assert len(spots) == 36
         assert 0 < spots.min() < spots.max() < len(image)
-
-
-@pytest.mark.slow
-def test_the_examples_in_the_manual_run(results, figures, tmp_path, monkeypatch):
-    """Among them is cell2location's run_colocation."""
-    (tmp_path / "results").symlink_to(results)
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for example in examples("python"):
-        exec(example, names)
-    assert names["fits"]["n_fact3"]["mod"].cell_type_fractions.shape == (4, 3)
-    assert names["one_type"].shape == (4, 600)

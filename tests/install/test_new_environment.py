@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from benchmarks.measures import DATA
 from tests.manual import commands, shell
 from tests.project import ROOT, check_demo_results
 
@@ -36,6 +37,9 @@ def test_an_install_runs_to_the_report_away_from_the_checkout(tmp_path, source):
     assert "ok   Versions: spotatlas" in printed
     assert printed.splitlines()[-1].startswith(f"{tmp_path}/spotatlas-env/")
     check_demo_results(tmp_path / "project")
+    if source is built_wheel and (DATA / "seqfish_cortex").exists():
+        compare = f"python {ROOT}/tests/install/same_answer.py {DATA}/seqfish_cortex 11"
+        assert "The same answer" in shell(f"source spotatlas-env/bin/activate\n{compare}", tmp_path, PYTHONPATH="")
 
 
 @pytest.mark.skipif(not shutil.which("conda"), reason="conda is not on the PATH")

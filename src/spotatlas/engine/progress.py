@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ _SECONDS_BETWEEN_LINES = 15
 _LEAST_SECONDS_BETWEEN_SAVES = 3
 _MOST_TIME_SPENT_SAVING = 0.02
 
+# Told the step and the number of steps at every report. A notebook's progress bar listens here.
+listener: ContextVar[Callable[[int, int], None] | None] = ContextVar("listener", default=None)
+
 
 class Progress:
     def __init__(self, first_step: int = 0) -> None:
@@ -27,6 +31,8 @@ class Progress:
         return time.monotonic() - self._started
 
     def report(self, step: int, n_steps: int, loss: float, *, is_exact: bool = True) -> None:
+        if tell := listener.get():
+            tell(step, n_steps)
         if self.seconds < self._next_line and step < n_steps:
             return
         self._next_line = self.seconds + _SECONDS_BETWEEN_LINES

@@ -1,0 +1,114 @@
+"""How one column of a figure colours its spots, and the key that says so."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+from pandas.api.types import is_bool_dtype, is_numeric_dtype
+
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.core.errors import UserError
+from spotatlas.core.messages import choices
+
+_UNITS = {"proportions": "Share of a spot's cells", "cells": "Cells in a spot"}
+_TOP_QUANTILE = 0.99  # so that a few spots do not darken all others
+_NO_VALUE = (0.85, 0.85, 0.85, 1.0)
+_PALETTE = np.array([colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2))])
+_INCHES_PER_LABEL = 0.14
+
+
+@dataclass(frozen=True)
+class Gradient:
+    title: str
+    values: np.ndarray  # for each spot of the atlas
+    norm: Normalize
+    cmap: str
+    unit: str
+    is_clipped: bool
+    key_inches = 0.5
+
+    def style(self, rows: slice) -> dict[str, Any]:
+        cmap = colormaps[self.cmap].with_extremes(bad=_NO_VALUE)
+        return {"array": np.ma.masked_invalid(self.values[rows]), "norm": self.norm, "cmap": cmap}
+
+    def draw_key(self, axes: Axes) -> None:
+        axes.set_axis_off()
+        bar = axes.figure.colorbar(
+            ScalarMappable(self.norm, self.cmap),
+            cax=axes.inset_axes((0.1, 0.78, 0.8, 0.16)),
+            orientation="horizontal",
+            extend="max" if self.is_clipped else "neither",
+            ticks=MaxNLocator(3),
+        )
+        bar.ax.tick_params(labelsize=7, length=2, width=0.5)
+        bar.set_label(self.unit, fontsize=7, labelpad=2)
+        bar.ax.spines["outline"].set_linewidth(0.5)
+
+
+@dataclass(frozen=True)
+class Categories:
+    title: str
+    labels: pd.Categorical  # for each spot of the atlas
+
+    @property
+    def key_inches(self) -> float:
+        return 0.1 + _INCHES_PER_LABEL * len(self.labels.categories)
+
+    def style(self, rows: slice) -> dict[str, Any]:
+        return {"facecolors": np.vstack([_PALETTE, _NO_VALUE])[self.labels.codes[rows]]}  # no label has the code -1
+
+    def draw_key(self, axes: Axes) -> None:
+        axes.set_axis_off()
+        names = [str(name) for name in self.labels.categories]
+        patches = [Patch(facecolor=colour) for colour in _PALETTE[: len(names)]]
+        style = {"fontsize": 7, "frameon": False, "handlelength": 0.8, "labelspacing": 0.3, "borderaxespad": 0}
+        for text in axes.legend(patches, names, loc="upper center", **style).get_texts():
+            text.set_parse_math(False)
+
+
+def colouring(
+    atlas: AtlasFile, name: str, shown: np.ndarray, *, value: str, vmax: float | None, cmap: str
+) -> Gradient | Categories:
+    """By a cell type, or else by a column of `obs`. One scale serves the spots at `shown`, whatever their section."""
+    if value not in _UNITS:
+        raise UserError(f"value is '{value}'. Set it to 'proportions' or 'cells'.")
+    if vmax is not None and not vmax > 0:
+        raise UserError(f"vmax is {vmax}. Give the top of the scale, above 0.")
+    if cmap not in colormaps:
+        raise UserError(f"matplotlib has no colour map '{cmap}'. {choices(cmap, colormaps)}")
+    if name in atlas.cell_types:
+        values = atlas.table(value).iloc[:, atlas.cell_types.index(name)].to_numpy(float)
+        return _gradient(name, values, shown, low=0, high=vmax, cmap=cmap, unit=_UNITS[value])
+    if name not in atlas.obs:
+        known = [*atlas.cell_types, *map(str, atlas.obs.columns)]
+        raise UserError(f"{atlas.path} has no cell type or obs column '{name}'. {choices(name, known)}")
+    column = atlas.obs[name]
+    if is_numeric_dtype(column) and not is_bool_dtype(column):
+        return _gradient(name, column.to_numpy(float, na_value=np.nan), shown, low=None, high=None, cmap=cmap, unit="")
+    labels = pd.Categorical(column)
+    labels = labels.set_categories(labels[shown].remove_unused_categories().categories)
+    if len(labels.categories) > len(_PALETTE):
+        raise UserError(
+            f"obs['{name}'] has {len(labels.categories):,} values in these sections, and only {len(_PALETTE)} colours "
+            "can be told apart. Choose another column, or fewer sections."
+        )
+    return Categories(name, labels)
+
+
+def _gradient(
+    title: str, values: np.ndarray, shown: np.ndarray, *, low: float | None, high: float | None, cmap: str, unit: str
+) -> Gradient:
+    seen = values[shown][np.isfinite(values[shown])]
+    if not len(seen):
+        raise UserError(f"'{title}' has no values in these sections. Choose other sections.")
+    low = float(seen.min()) if low is None else low
+    if high is None:
+        high = next(float(top) for top in (np.quantile(seen, _TOP_QUANTILE), seen.max(), low + 1) if top > low)
+    return Gradient(title, values, Normalize(low, high), cmap, unit, bool(seen.max() > high))

@@ -1,0 +1,171 @@
+"""The workflow's stages as one call, for a notebook."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import anndata as ad
+import pandas as pd
+
+from spotatlas.api.arguments import as_config, reworded
+from spotatlas.api.backdrop import Backdrop
+from spotatlas.api.handover import write_cells, write_sections
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.config import parse_settings
+from spotatlas.core.errors import UserError
+from spotatlas.core.files import read_json
+from spotatlas.core.logs import log
+from spotatlas.core.messages import counted
+from spotatlas.engine.interface import Hardware
+from spotatlas.inputs.tables.signature_table import write_signatures
+from spotatlas.plan.schema import Plan
+from spotatlas.runtime.in_process import InProcessRun
+
+_SAID_BY_THE_PLAN = ("inputs",)  # checks that would repeat the plan's warnings
+
+
+def deconvolve(
+    spatial: ad.AnnData,
+    reference: ad.AnnData | pd.DataFrame,
+    *,
+    label: str | None,
+    cells_per_spot: float,
+    section_key: str | None = None,
+    threads: int | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> ad.AnnData:
+    """Estimate the cell types in each spot, with the workflow's checks and engine, and return the atlas.
+
+    `spatial` holds raw counts, and positions in `obsm['spatial']`. `section_key` is its obs column of sections; by
+    default that is `section`, and without such a column all spots are one section. `reference` holds single cells
+    whose types are in the obs column `label`, or is a table of genes x types with `label=None`. `settings` are keys of
+    config.yaml, as in `batch="sample"` or `reference_layer="counts"`. Neither input is changed.
+    """
+    _check_kinds(spatial, reference, label)
+    config = as_config({"cells_per_spot": cells_per_spot, **({"reference_label": label} if label else {}), **settings})
+    config["output"].setdefault("counts", True)
+    with TemporaryDirectory(prefix="spotatlas-") as temporary:
+        folder, is_table = Path(temporary), isinstance(reference, pd.DataFrame)
+        sections, cells = folder / "spatial.h5ad", folder / ("signatures.csv" if is_table else "reference.h5ad")
+        config["reference"]["signatures" if is_table else "path"] = str(cells)
+
+        def say(message: str) -> str:
+            return reworded(message, {sections: "spatial", cells: "reference"})
+
+        with _in_the_users_terms(say):
+            key = write_sections(spatial, section_key, sections)
+            run = InProcessRun(parse_settings(config | {"samples": str(sections), "section_key": key}), folder / "run")
+            (write_signatures if is_table else write_cells)(reference, cells)
+            run.plan()
+            for message in _input_warnings(Plan.load(run.results / "plan.json")):
+                warnings.warn(say(message), stacklevel=2)
+            _train(run, threads, progress)
+            atlas = _read_results(run, say)
+    for check in atlas.uns["checks"].drop(index=list(_SAID_BY_THE_PLAN)).itertuples():
+        if check.status in ("warn", "fail"):
+            warnings.warn(f"{check.title} ({check.status}): {check.reason} {check.advice}", stacklevel=2)
+    return atlas
+
+
+def _check_kinds(spatial: object, reference: object, label: str | None) -> None:
+    problems = []
+    if not isinstance(spatial, ad.AnnData):
+        problems.append(
+            f"`spatial` is a {type(spatial).__name__}. Give an AnnData: anndata.read_h5ad reads one, and "
+            "anndata.concat joins several."
+        )
+    if isinstance(reference, pd.DataFrame):
+        if label is not None:
+            problems.append("`reference` is a table of signatures, whose columns name the types. Set label=None.")
+    elif not isinstance(reference, ad.AnnData):
+        problems.append(
+            f"`reference` is a {type(reference).__name__}. Give an AnnData of single cells, or a DataFrame with genes "
+            "in rows and cell types in columns."
+        )
+    elif not label:
+        problems.append("`reference` holds single cells. Set label to its obs column of cell types.")
+    if problems:
+        raise UserError(*problems)
+
+
+@contextmanager
+def _in_the_users_terms(say: Callable[[str], str]) -> Iterator[None]:
+    """The stages' log names temporary files, so it is silenced. What matters in it is in the plan and the checks."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    except UserError as error:
+        raise UserError(*map(say, error.problems)) from None
+    finally:
+        log.setLevel(level)
+
+
+def _input_warnings(plan: Plan) -> Iterator[str]:
+    yield from plan.warnings
+    for name, reason in plan.left_out_types.items():
+        if "exclude_types" not in reason:
+            yield f"The type '{name}' is left out: {reason}."
+    if plan.n_dropped_spots:
+        yield f"The result leaves out {counted(plan.n_dropped_spots, 'spot')}. Its uns['dropped_spots'] says why."
+
+
+def _train(run: InProcessRun, threads: int | None, progress: bool) -> None:
+    import numba
+
+    mapping = run.settings.mapping
+    hardware = Hardware(mapping.device, threads or numba.config.NUMBA_NUM_THREADS, mapping.gpus)
+    with _progress_bar("Reference", progress):
+        run.signatures(hardware)
+    with _progress_bar("Spots", progress):
+        run.fit(hardware)
+    run.merge()
+    run.examine()
+
+
+@contextmanager
+def _progress_bar(title: str, is_shown: bool) -> Iterator[None]:
+    """A bar for each fit that the block makes."""
+    from tqdm.auto import tqdm
+
+    from spotatlas.engine.progress import listener  # it loads torch, which wrong input need not wait for
+
+    bars: list[tqdm] = []
+
+    def advance(step: int, n_steps: int) -> None:
+        if not bars or step <= bars[-1].n:
+            name = f"{title}, fit {len(bars) + 1}" if bars else title
+            bars.append(tqdm(desc=name, total=n_steps, unit="step", disable=not is_shown))
+        bars[-1].total = n_steps  # the engine shortens its schedule once the fit has converged
+        bars[-1].update(step - bars[-1].n)
+        if step >= n_steps:
+            bars[-1].close()
+
+    token = listener.set(advance)
+    try:
+        yield
+    finally:
+        listener.reset(token)
+        for bar in bars:
+            bar.close()
+
+
+def _read_results(run: InProcessRun, say: Callable[[str], str]) -> ad.AnnData:
+    """The atlas, ready to plot, with what the workflow leaves in other files."""
+    atlas = ad.read_h5ad(run.results / "atlas.h5ad")
+    stored = AtlasFile(run.results / "atlas.h5ad")
+    atlas.uns["spatial"] = {key: Backdrop.of(stored, name).library() for name, key in stored.library_keys.items()}
+    checks = pd.DataFrame(read_json(run.results / "qc.json")["checks"]).set_index("name")
+    atlas.uns["checks"] = checks[["title", "status", "reason", "advice"]].map(say)
+    atlas.uns["plan"] = say((run.results / "plan.txt").read_text(encoding="utf-8"))
+    atlas.uns["dropped_spots"] = run.planned().selection.dropped.astype(str)
+    config = atlas.uns["spotatlas"]["config"]
+    for group, key in ((config, "samples"), (config["reference"], "path"), (config["reference"], "signatures")):
+        if key in group:
+            group[key] = Path(group[key]).name
+    return atlas

@@ -1,0 +1,120 @@
+"""A figure of sections by cell types."""
+
+import math
+import textwrap
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import EllipseCollection
+from matplotlib.figure import Figure
+
+from spotatlas.api.backdrop import Backdrop
+from spotatlas.api.colouring import colouring
+from spotatlas.api.sources import Results, as_names, open_results
+from spotatlas.core.errors import UserError
+from spotatlas.core.messages import listing
+
+# In inches. Laying out hundreds of panels by hand is far quicker than matplotlib's solver, and keeps type sizes true.
+_GAP, _LINE = 0.06, 0.15
+_LETTERS_PER_INCH = 15
+_SPOT_ON_STAIN, _SPOT_ON_WHITE = 0.8, 0.95  # of the distance between spots
+_STAIN_OPACITY = 0.6  # at full strength, eosin tints the colours beside it
+_MOST_COLUMNS = 6  # when one colour's sections are wrapped
+
+
+def plot_sections(
+    results: Results,
+    color: str | Iterable[str],
+    sections: str | Iterable[str] | None = None,
+    *,
+    value: str = "proportions",
+    stain: bool = True,
+    vmax: float | None = None,
+    cmap: str = "viridis",
+    panel_inches: float = 1.6,
+    pitch_um: float | None = None,
+) -> Figure:
+    """A row for each section and a column for each of `color`, which names cell types or columns of `obs`.
+
+    A column has one scale for all its sections: from 0 to the 99th percentile of their spots, or to `vmax`. `value` is
+    `proportions` or `cells`. The sections of a single colour are wrapped into a grid. With `pitch_um`, the distance
+    between the centres of neighbouring spots, each section gets a scale bar.
+    """
+    import matplotlib.pyplot as plt  # it picks a backend, which other users of the package do without
+
+    for argument, size in (("panel_inches", panel_inches), ("pitch_um", pitch_um)):
+        if size is not None and not size > 0:
+            raise UserError(f"{argument} is {size}. Give a length above 0.")
+    atlas = open_results(results)
+    names = list(atlas.sections) if sections is None else as_names(sections, "sections")
+    shown = np.r_[tuple(map(atlas.rows, names))]
+    colours = [colouring(atlas, name, shown, value=value, vmax=vmax, cmap=cmap) for name in as_names(color, "color")]
+    if len(assays := atlas.obs["assay"].iloc[shown].unique()) > 1:
+        warnings.warn(f"The assays {listing(assays)} were fitted apart, so do not compare their colours.", stacklevel=2)
+
+    is_wrapped = len(colours) == 1
+    n_columns = math.ceil(len(names) / math.ceil(len(names) / _MOST_COLUMNS)) if is_wrapped else len(colours)
+    n_rows = math.ceil(len(names) / n_columns) if is_wrapped else len(names)
+    letters = max(1, round(panel_inches * _LETTERS_PER_INCH))
+    titles = [textwrap.fill(colour.title, letters) for colour in colours]
+    labels = [textwrap.fill(name, letters) for name in names]
+    left, top = _GAP + _height(labels), _GAP + _height(titles)
+    key_inches, across = max(colour.key_inches for colour in colours), panel_inches + (left if is_wrapped else _GAP)
+    width = left + (n_columns - 1) * across + panel_inches + _GAP
+    down = panel_inches + _GAP + (_LINE if pitch_um else 0)
+    height = top + n_rows * down + key_inches
+    figure = plt.figure(figsize=(width, height))
+
+    def place(row: float, column: float, inches: float) -> Axes:
+        x, y = left + column * across, height - top - row * down - inches
+        return figure.add_axes((x / width, y / height, panel_inches / width, inches / height))
+
+    for number, name in enumerate(names):
+        backdrop = Backdrop.of(atlas, name)
+        for column, colour in enumerate(colours):
+            axes = place(*(divmod(number, n_columns) if is_wrapped else (number, column)), panel_inches)
+            _draw(axes, backdrop, colour.style(atlas.rows(name)), with_stain=stain)
+            if column == 0:
+                axes.set_ylabel(labels[number], fontsize=8, labelpad=2, parse_math=False)
+                if pitch_um:
+                    _add_scale_bar(axes, pitch_um / backdrop.pitch)
+            if number == 0 and not is_wrapped:
+                axes.set_title(titles[column], fontsize=8, pad=3, parse_math=False)
+    if is_wrapped:
+        figure.suptitle(colours[0].title, y=1 - _GAP / height / 2, fontsize=8, parse_math=False)
+    for column, colour in enumerate(colours):
+        colour.draw_key(place(n_rows, (n_columns - 1) / 2 if is_wrapped else column, colour.key_inches))
+    return figure
+
+
+def _height(texts: list[str]) -> float:
+    return _LINE * (1 + max(text.count("\n") for text in texts))
+
+
+def _draw(axes: Axes, backdrop: Backdrop, style: dict[str, Any], *, with_stain: bool) -> None:
+    """In the coordinates' own units, with y downwards as in the image."""
+    image, places = backdrop.stain if with_stain else None, backdrop.coordinates
+    if image:
+        height, width = np.divide(image.pixels.shape[:2], image.scale)
+        axes.imshow(image.pixels, extent=(0, width, height, 0), alpha=_STAIN_OPACITY)
+    size = backdrop.pitch * (_SPOT_ON_STAIN if image else _SPOT_ON_WHITE)
+    spots = EllipseCollection(size, size, 0, units="xy", offsets=places, offset_transform=axes.transData, **style)
+    spots.set(linewidth=0, rasterized=True)  # as vectors, an atlas's spots make a PDF that no editor opens
+    axes.add_collection(spots)
+    (x, y), half = (places.min(axis=0) + places.max(axis=0)) / 2, np.ptp(places, axis=0).max() / 2 + backdrop.pitch
+    axes.set(xlim=(x - half, x + half), ylim=(y + half, y - half), aspect="equal", xticks=[], yticks=[], frame_on=False)
+
+
+def _add_scale_bar(axes: Axes, um_per_unit: float) -> None:
+    """A round length of at most a quarter of the panel, below it, where it hides no spot."""
+    most = np.ptp(axes.get_xlim()) * um_per_unit / 4
+    decade = 10 ** math.floor(math.log10(most))
+    length = max(digit * decade for digit in (1, 2, 5) if digit * decade <= most)
+    label = f"{length / 1000:g} mm" if length >= 1000 else f"{length:g} µm"
+    start = axes.get_xlim()[0]
+    end, under_the_panel = start + length / um_per_unit, axes.get_xaxis_transform()
+    axes.plot([start, end], [0, 0], "k", lw=1.2, solid_capstyle="butt", transform=under_the_panel, clip_on=False)
+    axes.annotate(label, (start, 0), (0, -2), xycoords=under_the_panel, textcoords="offset points", size=7, va="top")

@@ -1,0 +1,158 @@
+import tempfile
+import warnings
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+
+import spotatlas
+from benchmarks.runs import CPU
+from spotatlas.api.arguments import as_config
+from spotatlas.cli.simulate import make_reference
+from spotatlas.config import parse_settings
+from spotatlas.core.logs import log
+from spotatlas.runtime.in_process import InProcessRun
+from tests.api.study import SECTIONS, TISSUE
+
+QUICK = {"cells_per_spot": 8, "max_steps": 10, "device": "cpu", "threads": 1}
+
+
+@pytest.fixture
+def spatial():
+    """Two sections that share their barcodes, with one empty spot."""
+    parts = {"S10": SECTIONS["section10"], "S2": SECTIONS["section1"]}
+    with warnings.catch_warnings(action="ignore"):  # of those barcodes
+        joined = ad.concat(parts, label="slide")
+    joined.X.data[: joined.X.indptr[1]] = 0
+    joined.uns["spatial"] = {name: dict(part.uns["spatial"]["section"]) for name, part in parts.items()}
+    del joined.obsm["truth"], joined.uns["spatial"]["S2"]["images"]
+    return joined
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left_behind(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("notebook")
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    yield
+    assert [path for path in folder.iterdir() if not path.name.startswith("torchinductor")] == []
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("stock")
+def test_the_call_gives_what_the_stages_make_of_the_saved_files(spatial, tmp_path, capsys):
+    cells = make_reference(TISSUE, 10)[:-7].copy()  # which leaves 3 of the last type
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+    spatial.write_h5ad(tmp_path / "spots.h5ad")
+    config = {
+        "samples": str(tmp_path / "spots.h5ad"),
+        "section_key": "slide",
+        "reference": {"path": str(tmp_path / "cells.h5ad"), "method": "means"},
+        "mapping": {"cells_per_spot": 8, "max_steps": 10, "device": "cpu", "detection_alpha": 200},
+        "seed": 3,
+    }
+    InProcessRun(parse_settings(config), tmp_path / "results").up_to_merge(CPU)
+    expected = ad.read_h5ad(tmp_path / "results/atlas.h5ad")
+    settings = {"method": "means", "mapping": {"detection_alpha": 200}, "seed": 3}
+
+    with pytest.warns(UserWarning, match=".") as caught:
+        atlas = spotatlas.deconvolve(spatial, cells, label="cell_type", section_key="slide", **QUICK, **settings)
+
+    pd.testing.assert_frame_equal(atlas.obs, expected.obs)
+    assert set(atlas.obsm) == set(expected.obsm)
+    for key, values in expected.obsm.items():
+        np.testing.assert_array_equal(atlas.obsm[key], values)
+    assert set(atlas.uns) > set(expected.uns)
+    said = "\n".join(str(warning.message) for warning in caught)
+    assert "'T/NK' is left out: 3 cells, and min_cells is 5" in said
+    assert "leaves out 1 spot" in said
+    assert "Convergence (fail)" in said
+    assert {warning.filename for warning in caught} == {__file__}
+    assert atlas.uns["dropped_spots"][["section", "barcode"]].to_numpy().tolist() == [["S10", "spot000000"]]
+    assert "10/10" in capsys.readouterr().err
+    assert atlas.uns["spatial"]["S2"]["images"]["hires"].min() == 255
+    atlas.write_h5ad(tmp_path / "saved.h5ad")
+    assert spotatlas.expression_by_type(tmp_path / "saved.h5ad", "S2", "GENE7").shape == (36, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("stock")
+@pytest.mark.filterwarnings(r"ignore:.* \((warn|fail)\):UserWarning")
+def test_a_view_of_a_notebooks_untidy_object_is_taken_and_left_unchanged(capsys):
+    section = SECTIONS["section1"].copy()
+    section.layers["counts"], section.X = section.X, section.X.log1p()
+    section.obs = section.obs.assign(
+        note=["a", 1, None] * 12,
+        day=pd.Timestamp(2024, 1, 1),
+        depth=pd.cut(np.arange(36), 3),
+        site=pd.array(["x", "y"] * 18, "string"),
+        **{"CD4/CD8": 1.5},
+    )
+    section.uns["model"] = object()
+    view, before = section[:5:-1], section.obs.copy()
+
+    atlas = spotatlas.deconvolve(view, TISSUE.signatures, label=None, progress=False, **QUICK)
+
+    assert view.is_view
+    pd.testing.assert_frame_equal(section.obs, before)
+    assert atlas.uns["spotatlas"]["cell_types"].tolist() == TISSUE.signatures.columns.tolist()
+    assert atlas.obs["site"].tolist() == ["x", "y"] * 15
+    assert atlas.uns["spatial"]["section"]["images"]["lowres"].shape == (300, 300, 3)
+    np.testing.assert_array_equal(atlas.X.toarray(), section[6:, atlas.var_names].layers["counts"].toarray())
+    assert capsys.readouterr().err == ""
+
+
+def negative(table):
+    return table.mask(table == table.iloc[3, 0], -1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"label": "celltype"}, "^`reference` has no column 'celltype'. Did you mean 'cell_type'. Set label "),
+        ({"section_key": "Slide"}, "^`spatial` has no column 'Slide'"),
+        ({"section_key": None}, "images of several sections .* Set section_key"),
+        ({"region_resolution": 1}, "setting of the workflow alone"),
+        ({"spots_layer": "counts"}, "Set spots_layer to one of 'X', or to None"),
+        ({"layer": "counts"}, "reference_layer or spots_layer"),
+        ({"max_step": 3}, "no setting 'max_step'. Did you mean 'max_steps'"),
+        ({"cells_per_spot": 0}, "^cells_per_spot is 0"),
+        ({"mapping": {"cells_per_spot": 3}}, "cells_per_spot is given twice"),
+        ({"label": None}, "Set label to its obs column"),
+        ({"reference": TISSUE.signatures}, "Set label=None"),
+        ({"reference": negative(TISSUE.signatures), "label": None}, "^`reference`: the value of gene 'GENE3'"),
+        ({"spatial": "spots.h5ad"}, "`spatial` is a str"),
+    ],
+)
+def test_a_message_names_the_arguments_of_the_call(spatial, arguments, message):
+    usual = {"spatial": spatial, "reference": make_reference(TISSUE, 6), "label": "cell_type", "section_key": "slide"}
+    with pytest.raises(spotatlas.UserError, match=message) as raised:
+        spotatlas.deconvolve(**usual | QUICK | arguments)
+    assert not [word for word in ("config.yaml", ".h5ad:", "spotatlas-") if word in str(raised.value)]
+
+
+def test_sections_without_images_are_not_taken_for_one(spatial):
+    del spatial.uns["spatial"]
+    with pytest.raises(spotatlas.UserError, match=r"has 'S10', 'S2'\. Set section_key='slide'"):
+        spotatlas.deconvolve(spatial, TISSUE.signatures, label=None, **QUICK)
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("stock")
+def test_an_interrupted_call_leaves_nothing_behind(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tqdm.auto.tqdm.update", interrupt)
+    level = log.level
+    with pytest.raises(KeyboardInterrupt):
+        spotatlas.deconvolve(SECTIONS["section1"], TISSUE.signatures, label=None, **QUICK)
+    assert log.level == level
+
+
+def test_a_setting_has_three_spellings():
+    assert as_config({"max_steps": 9})["mapping"] == {"max_steps": 9}
+    assert (
+        as_config({"max_steps": 9}) == as_config({"mapping_max_steps": 9}) == as_config({"mapping": {"max_steps": 9}})
+    )

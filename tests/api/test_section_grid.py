@@ -1,0 +1,91 @@
+import io
+
+import anndata as ad
+import numpy as np
+import pytest
+
+import spotatlas
+from tests.api.study import NAMES, SECTIONS
+
+
+def panels(figure):
+    return [axes for axes in figure.axes if axes.collections]
+
+
+def test_each_type_has_one_scale_and_each_panel_its_own_spots(results, figures):
+    sections, types = ["left/right", "section1"], ["T/NK", "Type 01"]
+    grid = np.reshape(panels(spotatlas.plot_sections(results, types, sections)), (2, 2))
+    atlas = ad.read_h5ad(results / "atlas.h5ad")
+    assert [axes.get_title() for axes in grid[0]] == types
+    assert [axes.get_ylabel() for axes in grid[:, 0]] == sections
+    for column, key in zip(grid.T, ["T_NK", "Type 01"], strict=True):
+        shares = atlas.obsm["proportions"][key]
+        top = shares[atlas.obs["section"].isin(sections)].quantile(0.99)
+        for axes, name in zip(column, sections, strict=True):
+            (spots,) = axes.collections
+            np.testing.assert_array_equal(spots.get_array(), shares[atlas.obs["section"] == name])
+            np.testing.assert_array_equal(spots.get_offsets(), SECTIONS[name].obsm["spatial"])
+            assert spots.get_clim() == pytest.approx((0, top))
+
+
+def test_the_stain_lies_under_the_spots_the_right_way_up(results, unstained_results, figures):
+    (axes,) = panels(spotatlas.plot_sections(results, "Type 01", "section10"))
+    stain = SECTIONS["section10"].uns["spatial"]["section"]["images"]["lowres"]
+    np.testing.assert_array_equal(axes.images[0].get_array(), stain)
+    assert axes.images[0].get_extent() == pytest.approx([0, 600, 600, 0])  # 6 x 6 spots, 100 apart
+    assert axes.yaxis_inverted()
+    for source, options in ((results, {"stain": False}), (unstained_results, {})):
+        bare = panels(spotatlas.plot_sections(source, "Type 01", **options))
+        assert [len(axes.images) for axes in bare] == [0] * len(NAMES)
+
+
+def test_a_label_has_one_colour_in_all_sections_and_stays_text(results, figures):
+    atlas = ad.read_h5ad(results / "atlas.h5ad")
+    atlas.obs["$^$"] = ["$a^$"] * 36 + ["_b", "$a^$", None] * 36
+    figure = spotatlas.plot_sections(atlas, ["$^$", "Type 01"], NAMES[:2], value="cells", vmax=3)
+    figure.savefig(io.BytesIO(), format="svg")  # which fails if `$^$` is taken for a formula
+    first, cells, second, _ = (axes.collections[0] for axes in panels(figure))
+    np.testing.assert_array_equal(first.get_facecolor()[0], second.get_facecolor()[1])
+    assert len(np.unique(second.get_facecolor(), axis=0)) == 3
+    (legend,) = filter(None, (axes.get_legend() for axes in figure.axes))
+    assert [text.get_text() for text in legend.get_texts()] == ["$a^$", "_b"]
+    assert cells.get_clim() == (0, 3)
+    np.testing.assert_array_equal(cells.get_array(), atlas.obsm["cells"]["Type 01"][:36])
+
+
+def test_a_scale_bar_is_as_long_as_it_says(results, figures):
+    (axes,) = panels(spotatlas.plot_sections(results, "Type 01", "section1", pitch_um=200))
+    (bar,), (label,) = axes.lines, axes.texts
+    assert label.get_text() == "200 µm"
+    assert np.ptp(bar.get_xdata()) == pytest.approx(100)  # the distance between spots
+
+
+def test_a_value_that_few_spots_have_still_spans_the_scale(results, figures):
+    atlas = ad.read_h5ad(results / "atlas.h5ad")
+    atlas.obs["rare"] = [0.02] + [0] * 143
+    assert panels(spotatlas.plot_sections(atlas, "rare"))[0].collections[0].get_clim() == (0, 0.02)
+
+
+def test_assays_on_one_scale_get_a_warning(results, figures):
+    atlas = ad.read_h5ad(results / "atlas.h5ad")
+    atlas.obs["assay"] = np.repeat(["FFPE", "HD"], 72)
+    with pytest.warns(UserWarning, match="'FFPE', 'HD' were fitted apart"):
+        spotatlas.plot_sections(atlas, "Type 01", NAMES[1:3])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"color": "type 01"}, "no cell type or obs column 'type 01'. Did you mean 'Type 01'"),
+        ({"color": []}, "`color` is empty"),
+        ({"color": "barcode"}, "36 values in these sections"),
+        ({"sections": ["section2"]}, "no section 'section2'"),
+        ({"vmax": 0}, "vmax is 0"),
+        ({"pitch_um": -1}, "pitch_um is -1"),
+        ({"value": "abundance"}, "'proportions' or 'cells'"),
+    ],
+)
+def test_a_wrong_argument_gets_a_message_and_no_empty_figure(results, figures, arguments, message):
+    with pytest.raises(spotatlas.UserError, match=message):
+        spotatlas.plot_sections(results, **{"color": "Type 01"} | arguments)
+    assert figures.get_fignums() == []
