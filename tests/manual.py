@@ -10,6 +10,7 @@ from textwrap import dedent
 from tests.project import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"  # it needs its own data: `make tutorial` runs it
 # Words that tell each block of shell commands from the others, and what runs it.
 RUN_BY = {
     "make demo": "make itself",
@@ -24,11 +25,14 @@ RUN_BY = {
 }
 
 
+def blocks(page):
+    """The language and the text of each example, in order."""
+    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [(language, dedent(text)) for language, text in found]
+
+
 def examples(language):
-    found = (
-        re.findall(rf"^ *```{language}\n(.*?)^ *```", page.read_text(), re.DOTALL | re.MULTILINE) for page in PAGES
-    )
-    return [dedent(block) for blocks in found for block in blocks]
+    return [text for page in PAGES if page != TUTORIAL for found, text in blocks(page) if found == language]
 
 
 def commands(words):

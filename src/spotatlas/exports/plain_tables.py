@@ -16,6 +16,7 @@ _SPOT_KEY = ["section", "barcode"]
 _INTERVAL_FILES = {
     "proportions_low": "proportions_low.csv",
     "proportions_high": "proportions_high.csv",
+    "presence": "presence.csv",
     abundance_key("means"): "abundance_mean.csv",
     abundance_key("q05"): "abundance_q05.csv",
     abundance_key("q95"): "abundance_q95.csv",
