@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --dist loadgroup
 
-.PHONY: demo test test-quick test-install lint venv generate bench bench-gpu
+.PHONY: demo test test-quick test-install test-r test-spatialdata tutorial lint venv generate bench bench-gpu
 
 demo: venv
 	$(BIN)/spotatlas demo
@@ -18,6 +18,27 @@ test-quick: venv
 # ROUTES=wheel, git or conda runs one of them.
 test-install: venv
 	$(BIN)/pytest -m install -k "$(ROUTES)"
+
+# R and Seurat come from conda-forge, through micromamba.
+test-r: venv .venv-r/bin/Rscript
+	RSCRIPT=$(CURDIR)/.venv-r/bin/Rscript $(BIN)/pytest tests/api/with_r.py
+
+.venv-r/bin/Rscript:
+	micromamba create --yes --prefix $(CURDIR)/.venv-r --override-channels --channel conda-forge r-seurat r-ggplot2 r-hdf5r
+
+# The extra has an environment of its own, so that `make test` shows that nothing else needs it.
+test-spatialdata: .venv-spatialdata/installed
+	.venv-spatialdata/bin/pytest tests/api/with_spatialdata.py
+
+.venv-spatialdata/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-spatialdata
+	.venv-spatialdata/bin/pip install --editable ".[spatialdata]" pytest
+	touch $@
+
+# DATA is the folder with the two files that docs/tutorial.md describes.
+tutorial: venv
+	$(if $(DATA),,$(error Name the folder of the data: make tutorial DATA=/path/to/data))
+	TUTORIAL_DATA="$(DATA)" $(BIN)/pytest --capture no tests/api/with_tutorial_data.py
 
 lint: venv
 	$(BIN)/ruff check
