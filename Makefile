@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --dist loadgroup
 
-.PHONY: demo test test-quick test-install test-r test-spatialdata tutorial lint venv generate bench bench-gpu
+.PHONY: demo test test-quick test-install test-r test-spatialdata tutorial lint venv generate bench bench-gpu bench-statistics
 
 demo: venv
 	$(BIN)/spotatlas demo
@@ -67,6 +67,10 @@ generate: venv
 bench: venv .venv-flashdeconv/installed
 	$(BIN)/python -m benchmarks.speed --flashdeconv .venv-flashdeconv/bin/python
 	$(BIN)/python -m benchmarks.regression
+
+bench-statistics: venv
+	$(BIN)/python -m benchmarks.calibration
+	$(BIN)/python -m benchmarks.analysis_scale
 
 bench-gpu: venv
 	$(BIN)/pytest tests/kernels

@@ -27,6 +27,11 @@ cluster:               # null: Slurm's default
   partition: null
   gpu_partition: null
 
+analysis:              # docs/analysis.md explains these. What is null is guessed, with a warning
+  donor: null          # the sheet's column that names the person or animal
+  paired: null         # true if a donor appears under several conditions, else false
+  covariates: []       # the sheet's columns to adjust for, such as sex and age
+
 output:
   counts: false        # true: atlas.h5ad also holds the counts
 
