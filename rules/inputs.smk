@@ -23,6 +23,7 @@ rule ingest:
             samples=given.samples,
             section_key=settings.section_key,
             spots=settings.spots.only(SpotFiles),
+            described=given.described,
         ),
     script:
         "../scripts/ingest.py"

@@ -96,3 +96,11 @@ def test_real_r_objects_give_their_cells_genes_and_counts(folder, label, shape, 
 
 def test_an_object_of_seurat_2_gets_the_line_that_updates_it():
     assert "UpdateSeuratObject" in refusal(summarise_reference, Reference(path=str(rds("rds_seurat_v2"))), Genes())
+
+
+def test_a_real_seurat_section_lies_on_its_image(tmp_path):
+    store = ingest(tmp_path, rds("rds_seurat_v5_visium"))
+    counts, spots = stored_counts(store), store["S"].spots().set_index("barcode")
+    assert (counts.shape, counts.to_numpy().sum(), store.warnings) == ((400, 1_500), 1_375_176, [])
+    assert spots.loc["AAACACCAATAACTGC-1"].tolist() == [2788, 8553]
+    assert (store["S"].image().pixels.shape, round(store["S"].spot_diameter())) == ((599, 600, 3), 89)

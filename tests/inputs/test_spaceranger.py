@@ -67,10 +67,10 @@ def test_the_filtered_matrix_is_preferred_and_other_files_are_ignored(tmp_path):
 
 
 @pytest.mark.parametrize("given", ["", "filtered_feature_cell_matrix.h5"])
-def test_segmented_cells_are_refused_with_a_pointer_to_the_bins(tmp_path, given):
+def test_segmented_cells_are_read_only_on_request(tmp_path, given):
     folder = write_run(tmp_path / "segmented_outputs", SLIDE)
     (folder / "filtered_feature_bc_matrix.h5").rename(folder / "filtered_feature_cell_matrix.h5")
-    assert "holds segmented cells" in refusal(ingest, tmp_path, folder / given)
+    assert "set spots.segmented: true" in refusal(ingest, tmp_path, folder / given)
 
 
 def test_positions_that_disagree_with_a_filtered_matrix_get_a_warning(tmp_path):

@@ -76,11 +76,16 @@ class SpotFiles(Group):
     """The keys of `spots` that say how the sections are read."""
 
     layer: str | None = None
-    """Where an .h5ad section keeps its counts: `X`, `raw` or a layer's name. null: the one slot that holds counts."""
+    """Where an .h5ad section keeps its counts (`X`, `raw` or a layer's name), or the assay of an .rds file. null: the
+    one slot that holds counts, or the usual assay."""
     round_counts: bool = False
     """Round fractional counts, as left by ambient RNA correction, instead of refusing them."""
     exclude: str | None = None
     """A table of spots to leave out, with the columns `section` and `barcode`."""
+    exclude_sections: Names = Field(default=[])
+    """Sections to leave out."""
+    segmented: bool = False
+    """Read the segmented cells of Visium HD runs, in place of their bins."""
     hd_bin_um: Count | None = Field(default=None, ge=1)
     """The bin size to read from Visium HD runs, in micrometres. null: the only one that the run has."""
 

@@ -21,9 +21,11 @@ class Output(Group):
 
 class Settings(Group):
     samples: str = "config/samples.tsv"
-    """The sample sheet, or one .h5ad file that holds every section."""
+    """The sample sheet, one .h5ad or .rds file that holds every section, or the folder of `spaceranger aggr`."""
     section_key: str = "section"
-    """If `samples` is an .h5ad file: its obs column that names the section."""
+    """If `samples` is an .h5ad or .rds file: its column that names the section."""
+    section_table: str | None = None
+    """A table of further columns, such as clinical ones, with a row for each `section`. Editing it trains nothing."""
     reference: Reference
     genes: Genes = Genes()
     spots: Spots = Spots()
@@ -67,8 +69,8 @@ class Settings(Group):
 
     @property
     def sheet(self) -> str | None:
-        """The sample sheet, unless one .h5ad file holds every section."""
-        return None if self.samples.lower().endswith(".h5ad") else self.samples
+        """The sample sheet, unless one file holds every section."""
+        return None if self.samples.lower().endswith((".h5ad", ".rds", ".rds.gz")) else self.samples
 
 
 def parse_settings(config: abc.Mapping[str, Any], *, source: str = "config/config.yaml") -> Settings:

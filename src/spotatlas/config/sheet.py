@@ -66,7 +66,7 @@ def read_sheet(path: str | Path) -> pd.DataFrame:
 
     table["path"] = [str(Path.home()) + text[1:] if text.startswith("~/") else text for text in table["path"]]
     for column in others:
-        table[column] = _numbers_if_plain(table[column])
+        table[column] = numbers_if_plain(table[column])
     return table.reset_index(drop=True)
 
 
@@ -130,7 +130,7 @@ def _assay_problems(path: str | Path, assays: pd.Series) -> list[str]:
     return problems
 
 
-def _numbers_if_plain(column: pd.Series) -> pd.Series:
+def numbers_if_plain(column: pd.Series) -> pd.Series:
     given = column[is_given(column)]
     if given.empty or not all(map(_PLAIN_NUMBER.fullmatch, given)):
         return column

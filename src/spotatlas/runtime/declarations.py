@@ -3,13 +3,16 @@
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from pydantic import BaseModel
 
 from spotatlas.config import Settings
 from spotatlas.config.sheet import SheetColumns, read_sheet
 from spotatlas.core.errors import UserError
 from spotatlas.core.units import GIB
-from spotatlas.inputs.sections.run_files import is_h5ad, is_rds, reference_files, source_files
+from spotatlas.inputs.sections.run_files import files_of, is_h5ad, is_rds, layouts, reference_files, source_files
+from spotatlas.inputs.tables.aggregation import with_libraries
+from spotatlas.inputs.tables.section_table import bare_sheet, described, read_section_table
 
 
 def plain(settings: dict[str, Any]) -> dict[str, Any]:
@@ -21,14 +24,23 @@ class UserFiles:
     """Only files that exist: a missing one is left for its stage to report, with the cure and the other problems."""
 
     def __init__(self, settings: Settings) -> None:
-        self.sheet: SheetColumns | None = None
         self.samples: str | list[dict[str, str]] = settings.samples
-        paths = [settings.samples]
+        self.described: tuple[str, list[str]] | None = None
+        rows, files = None, {settings.samples: [] if settings.sheet else source_files(settings.samples)}
         if settings.sheet:
-            rows = read_sheet(settings.sheet)
-            self.sheet, paths = rows.to_dict("list"), rows["path"]
+            rows, files = _rows_and_files(settings.sheet)
             self.samples = rows[["section", "path", "assay"]].to_dict("records")
-        self.sections = [file for path in paths for file in source_files(path)] + _existing(settings.spots.exclude)
+        if settings.section_table:
+            table = read_section_table(settings.section_table, section_key=settings.section_key)
+            self.described = settings.section_table, list(table.index)
+            rows = described(bare_sheet(table.index) if rows is None else rows, table)
+        if rows is not None:
+            rows = rows[~rows["section"].isin(settings.spots.exclude_sections)]
+        self.sheet: SheetColumns | None = None if rows is None else rows.to_dict("list")
+        paths = rows["path"] if rows is not None and settings.sheet else files
+        self.sections = [file for path in dict.fromkeys(paths) for file in files[path]] + _existing(
+            settings.spots.exclude
+        )
         cells = settings.reference.path
         self.reference = (reference_files(cells) if cells else []) + _existing(settings.reference.metadata)
         self.extended = _existing(settings.mapping.extend)
@@ -38,6 +50,21 @@ class UserFiles:
     def reference_gib(self) -> float:
         """About what it would take as an .h5ad file. The other formats are compressed."""
         return sum(Path(path).stat().st_size * (1 if is_h5ad(path) else 3) for path in self.reference) / GIB
+
+
+def _rows_and_files(sheet: str) -> tuple[pd.DataFrame, dict[str, list[str]]]:
+    """A row for each section, and the files of each path."""
+    is_folder = Path(sheet).is_dir()
+    rows = bare_sheet([""], sheet) if is_folder else read_sheet(sheet)
+    runs = {path: layouts(path) for path in dict.fromkeys(rows["path"])}
+    aggregations = {path: run.aggregation for path, found in runs.items() for run in found if run.aggregation}
+    if is_folder and not aggregations:
+        raise UserError(
+            f"{sheet} is a folder, but has no matrix with an aggregation.csv, as `spaceranger aggr` writes. Set `samples` "
+            "to a sample sheet that lists the sections."
+        )
+    files = {path: files_of(found) if found else source_files(path) for path, found in runs.items()}
+    return with_libraries(rows, aggregations, source=sheet) if aggregations else rows, files
 
 
 def refuse_own_outputs(settings: Settings, *outputs: str) -> None:

@@ -65,7 +65,13 @@ class InProcessRun:
         """Read and check every input."""
         settings, given = self.settings, self._given
         spots = settings.spots.only(SpotFiles)
-        ingest(index=self._sections, samples=given.samples, section_key=settings.section_key, spots=spots)
+        ingest(
+            index=self._sections,
+            samples=given.samples,
+            section_key=settings.section_key,
+            spots=spots,
+            described=given.described,
+        )
         if self.settings.uses_cells:
             check_reference(summary=self._summary[0], reference=settings.reference, genes=settings.genes)
         plan_chunks(

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import h5py
 import numpy as np
@@ -13,7 +13,7 @@ import PIL.Image
 
 from spotatlas.config.limits import MAX_IMAGE_PIXELS
 from spotatlas.core.errors import UserError
-from spotatlas.core.reading import reading, require
+from spotatlas.core.reading import reading, require, unpacked
 
 LONGEST_SIDE = 600
 _CURE = "Use Space Ranger's tissue_lowres_image.png, or remove the image: a section needs none."
@@ -36,9 +36,10 @@ def scale_factor(factors: Mapping[str, Any], key: str) -> float | None:
     return value if 0 < value < math.inf else None
 
 
-def image_from_file(path: Path, stream: IO[bytes], scale: float) -> Image:
+def image_from_file(path: Path) -> Image:
     with (
         reading(path, "an image", _CURE),
+        unpacked(path) as stream,
         warnings.catch_warnings(action="ignore", category=PIL.Image.DecompressionBombWarning),
     ):
         try:
@@ -48,19 +49,22 @@ def image_from_file(path: Path, stream: IO[bytes], scale: float) -> Image:
         if picture.width * picture.height > MAX_IMAGE_PIXELS:
             raise _too_large(path)
         if picture.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
-            return _reduced(_from_array(np.asarray(picture)), scale)
-        return _reduced(picture, scale)
+            return _reduced(_from_array(np.asarray(picture)), 1)
+        return _reduced(picture, 1)
 
 
-def image_from_dataset(path: Path, dataset: h5py.Dataset, scale: float) -> Image:
-    where = f"{path}: {dataset.name.lstrip('/')}"
+def image_from_dataset(path: Path, dataset: h5py.Dataset) -> Image:
+    return image_from_pixels(f"{path}: {dataset.name.lstrip('/')}", dataset)
+
+
+def image_from_pixels(where: str | Path, dataset: h5py.Dataset | np.ndarray) -> Image:
     if math.prod(dataset.shape[:2]) > MAX_IMAGE_PIXELS:
         raise _too_large(where)
     with reading(where, "an image", _CURE):
-        require(dataset.ndim <= 3 and dataset.size and dataset.dtype.kind in "biuf", "it holds no pixels")
+        require(dataset.ndim in (2, 3) and dataset.size and dataset.dtype.kind in "biuf", "it holds no pixels")
         # Skipping pixels keeps a large image of floats out of memory.
         step = max(1, max(dataset.shape[:2]) // (2 * LONGEST_SIDE))
-        return _reduced(_from_array(dataset[::step][:, ::step]), scale / step)
+        return _reduced(_from_array(dataset[::step][:, ::step]), 1 / step)
 
 
 def _too_large(where: str | Path) -> UserError:

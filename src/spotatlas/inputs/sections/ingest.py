@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,65 +14,88 @@ from spotatlas.config import SpotFiles
 from spotatlas.config.sheet import assay_warnings
 from spotatlas.core.errors import UserError
 from spotatlas.core.files import write_json, writing
-from spotatlas.core.messages import counted, listing
+from spotatlas.core.messages import choices, counted, listing
 from spotatlas.core.stage import stage
+from spotatlas.inputs.genes.names import shown_names
+from spotatlas.inputs.genes.unmeasured import blank_note
 from spotatlas.inputs.matrices.count_scan import CountScan
 from spotatlas.inputs.matrices.tiles import Tile
-from spotatlas.inputs.sections.h5ad_sections import open_combined, open_single
-from spotatlas.inputs.sections.run_files import is_h5ad, locate
+from spotatlas.inputs.sections.labelled_files import open_combined, open_single
+from spotatlas.inputs.sections.run_files import Layout, is_h5ad, is_rds, locate
+from spotatlas.inputs.sections.several_slides import check_one_slide
 from spotatlas.inputs.sections.source import RawSection, Source
 from spotatlas.inputs.sections.spaceranger import open_run
 from spotatlas.inputs.sections.spool import Spool
 from spotatlas.inputs.sections.store import write_section
 from spotatlas.inputs.tables.exclusions import Exclusions
+from spotatlas.inputs.tables.section_table import check_rows
+
+Described = tuple[str, list[str]]
+"""The path of `section_table`, and the sections that it names."""
 
 
 @stage
-def ingest(*, index: Path, samples: str | list[dict[str, str]], section_key: str, spots: SpotFiles) -> None:
-    """`samples` is the sheet's rows, or the path of one .h5ad file."""
+def ingest(
+    *, index: Path, samples: str | list[dict[str, str]], section_key: str, spots: SpotFiles, described: Described | None
+) -> None:
+    """`samples` is the sheet's rows, or the path of one file."""
     if isinstance(samples, str):
-        ingest_combined(samples, section_key=section_key, spots=spots, index=index)
+        ingest_combined(samples, section_key=section_key, spots=spots, index=index, described=described)
     else:
-        ingest_sheet(samples, spots=spots, index=index)
+        ingest_sheet(samples, spots=spots, index=index, described=described)
 
 
-def ingest_sheet(sources: list[dict[str, Any]], *, spots: SpotFiles, index: Path) -> None:
+def ingest_sheet(
+    sources: list[dict[str, Any]], *, spots: SpotFiles, index: Path, described: Described | None = None
+) -> None:
     """Store the sections of a sample sheet. Each source has a `section`, a `path` and an `assay`."""
+    names = [entry["section"] for entry in sources]
     with _intake(index, spots) as intake:
-        with intake.collecting():
-            intake.exclusions.check_sections([entry["section"] for entry in sources])
+        intake.check_names(names, described)
         first_use: dict[Path, str] = {}
-        for entry in sources:
-            name = entry["section"]
+        aggregated: dict[Path, tuple[Layout, dict[str, str]]] = {}
+        for entry in (entry for entry in sources if entry["section"] not in spots.exclude_sections):
+            name, assay, path = entry["section"], entry["assay"], Path(entry["path"])
             with intake.collecting(f"Section '{name}': "):
-                file, opening = _opener(Path(entry["path"]), name, entry["assay"], spots)
+                if is_h5ad(path) or is_rds(path):
+                    opening = open_single(path, name=name, assay=assay, spots=spots)
+                else:
+                    layout = locate(path, bin_um=spots.hd_bin_um, segmented=spots.segmented)
+                    if layout.aggregation:
+                        aggregated.setdefault(layout.aggregation.resolve(), (layout, {}))[1][name] = assay
+                        continue
+                    path, opening = layout.matrix, open_run(layout, {name: assay})
                 with opening as source:
-                    if (earlier := first_use.setdefault(file.resolve(), name)) != name:
+                    if (earlier := first_use.setdefault(path.resolve(), name)) != name:
                         raise UserError(
-                            f"{file} is also the path of section '{earlier}'. Correct one of the two paths in the "
+                            f"{path} is also the path of section '{earlier}'. Correct one of the two paths in the "
                             "sample sheet."
                         )
                     intake.add(source)
+        for layout, assays in aggregated.values():
+            with intake.collecting(), open_run(layout, assays) as source:
+                if unlisted := [name for name in source.unread if name not in names]:
+                    source.warnings.append(
+                        f"{layout.aggregation}: the library {listing(unlisted)} has no row in the sample sheet, and is "
+                        "left out."
+                    )
+                intake.add(source)
+        place = {name: row for row, name in enumerate(names)}
+        intake.entries.sort(key=lambda entry: place[entry["section"]])
 
 
-def ingest_combined(path: str | Path, *, section_key: str, spots: SpotFiles, index: Path) -> None:
-    """Store the sections of one .h5ad file, whose obs column `section_key` names them."""
+def ingest_combined(
+    path: str | Path, *, section_key: str, spots: SpotFiles, index: Path, described: Described | None = None
+) -> None:
+    """Store the sections of one .h5ad or .rds file, whose column `section_key` names them."""
     with (
         _intake(index, spots) as intake,
         intake.collecting(),
         open_combined(Path(path), section_key=section_key, spots=spots) as source,
     ):
-        with intake.collecting():
-            intake.exclusions.check_sections([section.name for section in source.sections])
+        intake.check_names([*(section.name for section in source.sections), *source.unread], described)
         intake.warnings += assay_warnings(pd.DataFrame({"assay": [section.assay for section in source.sections]}))
         intake.add(source)
-
-
-def _opener(path: Path, name: str, assay: str, spots: SpotFiles) -> tuple[Path, AbstractContextManager[Source]]:
-    if is_h5ad(path):
-        return path, open_single(path, name=name, assay=assay, spots=spots)
-    layout = locate(path, bin_um=spots.hd_bin_um)
-    return layout.matrix, open_run(layout, name=name, assay=assay)
 
 
 class _Intake:
@@ -96,6 +119,22 @@ class _Intake:
         except UserError as error:
             self.problems += [prefix + problem for problem in error.problems]
 
+    def check_names(self, names: list[str], described: Described | None) -> None:
+        """Of all that refers to sections by name."""
+        left_out = self._spots.exclude_sections
+        self.problems += [
+            f"config/config.yaml: spots.exclude_sections names '{name}', which is no section. "
+            + choices(name, names).replace("It has", "The sections are")
+            for name in left_out
+            if name not in names
+        ]
+        if set(names) <= set(left_out):
+            self.problems.append("config/config.yaml: spots.exclude_sections lists every section. Keep at least one.")
+        with self.collecting():
+            self.exclusions.check_sections(names)
+        with self.collecting():
+            self.warnings += check_rows(*described, sections=names, left_out=left_out) if described else []
+
     def add(self, source: Source) -> None:
         self.warnings += source.warnings
         self.problems += source.problems
@@ -103,6 +142,7 @@ class _Intake:
         for section in source.sections:
             with self.collecting(f"Section '{section.name}': "):
                 self._choose_spots(source, section)
+                self.warnings += check_one_slide(section, source.file)
                 sections.append(section)
         if not sections:
             return
@@ -111,21 +151,28 @@ class _Intake:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
         orders = [section.spots.index.to_numpy() for section in sections]
-        n_rows, n_features = source.matrix.shape
-        spool = Spool(scratch, orders, n_rows=n_rows, n_genes=len(source.genes))
-        scan = CountScan(source.matrix, settings="spots", round_counts=self._spots.round_counts)
-        largest = 0
-        for first_row, values in scan.tiles():
-            largest = max(largest, int(values.data.max(initial=0)))
-            spool.add(Tile(first_row, values[:, source.genes.index] if len(source.genes) < n_features else values))
+        counts, (n_rows, n_features) = source.counts, source.counts.matrix.shape
+        features = counts.genes.index.to_numpy()
+        spool = Spool(scratch, orders, n_rows=n_rows, n_genes=len(features))
+        scan = CountScan(counts.matrix, settings="spots", round_counts=self._spots.round_counts)
+        largest, row_totals = 0, np.zeros(n_rows)
+        for tile in scan.tiles():
+            values = tile.values[:, features] if len(features) < n_features else tile.values
+            largest = max(largest, int(tile.values.data.max(initial=0)))
+            row_totals[tile.rows] += np.asarray(values.sum(axis=1)).ravel()
+            spool.add(Tile(tile.first_row, values))
+        if (blank := scan.blank_genes()[features]).any():
+            self.warnings.append(f"{source.file}: {blank_note(shown_names(counts.genes)[blank])}")
 
         for output, (section, rows) in enumerate(zip(sections, orders, strict=True)):
             with self.collecting(f"Section '{section.name}': "):
                 if fault := scan.fault(rows):
-                    raise UserError(f"{source.file}: {source.slot} holds {fault}. {scan.cure(rows)}")
-                file, totals = write_section(
-                    self._staging, section, source.genes, spool.drain(output), largest_count=largest
-                )
+                    raise UserError(f"{source.file}: {counts.slot} holds {fault}. {scan.cure(rows)}")
+                self._account_for_outside(source, section, row_totals)
+                listed = [layer.genes[features] for layer in counts.layers if layer.rows[rows].any()]
+                own = np.all([~blank, *listed], axis=0)
+                blocks = spool.drain(output) if own.all() else (block[:, own] for block in spool.drain(output))
+                file, totals = write_section(self._staging, section, counts.genes[own], blocks, largest_count=largest)
                 self._accept(source, section, file, totals)
         if rounded := [section.name for section, rows in zip(sections, orders, strict=True) if scan.rounded(rows)]:
             self.warnings.append(f"Section {listing(rounded)}: fractional counts were rounded to whole numbers.")
@@ -140,7 +187,7 @@ class _Intake:
                 f"{source.file} has the same barcode more than once ({listing(repeated, most=3)}), so it may hold "
                 "several sections. Set `samples` to such a file, and section_key to the column that tells them apart."
             )
-        listed = self.exclusions.listed(section.name, barcodes)
+        listed = self.exclusions.listed(section.name, barcodes, suffix=section.suffix)
         spots = section.spots[~listed].sort_values("barcode")
         if spots.empty:
             raise UserError(f"{self._spots.exclude} lists all its spots. Leave the section out instead.")
@@ -149,7 +196,22 @@ class _Intake:
                 f"{source.positions_file} has no position for {counted(len(lost), 'barcode')} of {len(spots):,} "
                 f"({listing(lost, most=3)}). Use the positions of the same run, or list those spots in spots.exclude."
             )
-        section.spots, section.obs, section.excluded = spots, section.obs.loc[spots.index], sorted(barcodes[listed])
+        section.spots, section.obs = spots, section.obs.loc[spots.index]
+        section.dropped = dict.fromkeys(barcodes[listed], "listed in spots.exclude")
+
+    def _account_for_outside(self, source: Source, section: RawSection, row_totals: np.ndarray) -> None:
+        """Bare glass has few counts. If the spots outside the tissue have many, the tissue is another section's."""
+        outside, usual = row_totals[section.outside.index.to_numpy(int)], np.median(row_totals[section.spots.index])
+        n_rich = int((outside > usual).sum())
+        is_suspect = n_rich >= max(10, min(len(outside), len(section.spots)) / 5)
+        if is_suspect:
+            self.warnings.append(
+                f"Section '{section.name}': {source.positions_file} puts {counted(len(outside), 'spot')} outside the "
+                f"tissue, although {n_rich:,} of them have more counts than half of those inside. They are dropped, and "
+                f"listed. Check that the positions and the counts of {source.file.name} come from the same run."
+            )
+        if is_suspect or not section.has_glass:
+            section.dropped |= dict.fromkeys(section.outside, "outside the tissue (in_tissue is 0)")
 
     def _accept(self, source: Source, section: RawSection, file: Path, totals: np.ndarray) -> None:
         if not totals.any():
@@ -169,7 +231,7 @@ class _Intake:
                 "file": file.name,
                 "bytes": file.stat().st_size,
                 "n_spots": len(totals),
-                "n_excluded": len(section.excluded),
+                "n_excluded": len(section.dropped),
             }
         )
 

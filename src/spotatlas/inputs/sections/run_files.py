@@ -1,28 +1,33 @@
-"""Find a section's files by their names, in a Space Ranger run or a folder from GEO. No file is opened here."""
+"""Find a section's files by their names, in a Space Ranger run or a folder from GEO."""
 
 import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import listing
 from spotatlas.core.reading import not_found, reading
+from spotatlas.inputs.tables.aggregation import read_libraries
 
-_H5 = re.compile(r"(.*?)((?:filtered|raw)[._]?(?:feature|gene)[._]bc[._]matri(?:x|ces)(?:_h5)?)?\.h5(?:\.gz)?", re.I)
+_H5 = re.compile(
+    r"(.*?)((?:filtered|raw)[._]?(?:feature|gene)[._](?:bc|cell)[._]matri(?:x|ces)(?:_h5)?)?\.h5(?:\.gz)?", re.I
+)
 _MTX = re.compile(r"(.*?)(?:matrix)?\.mtx(?:\.gz)?", re.I)
-_MTX_FOLDER = re.compile(r"(.*?)(?:filtered|raw)_(?:feature|gene|count)_(?:bc_)?matri(?:x|ces)", re.I)
-_NOT_A_GENE_MATRIX = re.compile(r"molecule_info|feature_slice|probe_bc_matrix|cell_matrix", re.I)
-_SEGMENTED_CELLS = re.compile(r"segmented_outputs$|feature_cell_matrix", re.I)
+_MTX_FOLDER = re.compile(r"(.*?)(?:filtered|raw)_(?:feature|gene|count)_(?:bc_|cell_)?matri(?:x|ces)", re.I)
+_NOT_A_GENE_MATRIX = re.compile(r"molecule_info|feature_slice|probe_bc_matrix", re.I)
+_SEGMENTED_CELLS = re.compile(r"feature_cell_matrix", re.I)
 _BIN_FOLDER = re.compile(r"square_(\d+)um")
-_MATRIX_WORDS = re.compile(r"(?<![a-z])(filtered|raw)([._](feature|gene)[._]bc([._]matrix)?)?(?![a-z])", re.I)
+_MATRIX_WORDS = re.compile(r"(?<![a-z])(filtered|raw)([._](feature|gene)[._](bc|cell)([._]matrix)?)?(?![a-z])", re.I)
 _COMPANIONS = {
     "barcodes": ("barcodes", "tsv|txt"),
     "features": ("features|genes", "tsv|txt"),
     "positions": ("tissue_positions(?:_list)?", "csv|txt|parquet"),
+    "outlines": ("cell_segmentations", "geojson"),
+    "aggregation": ("aggregation", "csv"),
     "scale_factors": ("scalefactors(?:_json)?", "json"),
     "lowres_image": ("tissue_lowres_image", "png|jpe?g"),
     "hires_image": ("tissue_hires_image", "png|jpe?g"),
@@ -38,10 +43,20 @@ class Layout:
     scale_factors: Path | None
     lowres_image: Path | None
     hires_image: Path | None
+    aggregation: Path | None
+    """The list of libraries, if `spaceranger aggr` wrote the matrix."""
 
     @property
-    def is_filtered(self) -> bool:
-        return _kind(self.matrix) == "filtered"
+    def kind(self) -> str:
+        return _kind(self.matrix)
+
+    @property
+    def is_segmented(self) -> bool:
+        return _is_segmented(self.matrix) or bool(self.positions and ".geojson" in self.positions.name.lower())
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for file in vars(self).values() if file]
 
 
 def is_h5ad(path: str | Path) -> bool:
@@ -60,17 +75,28 @@ def is_mtx(path: Path) -> bool:
     return bool(_MTX.fullmatch(path.name))
 
 
+def layouts(path: str | Path) -> list[Layout]:
+    """All that may be read for one path of the sample sheet, under any settings."""
+    path, found = Path(path), []
+    with suppress(OSError, ValueError):
+        bins = list(_bin_folders(path).values())
+        for place in [*(bins or [path]), *_segmented_folders(path)]:
+            with suppress(UserError):
+                found.append(locate(place, bin_um=None, segmented=not bins or place not in bins))
+    return found
+
+
 def source_files(path: str | Path) -> list[str]:
     """The existing files that may be read for one path of the sample sheet."""
-    path = Path(path)
-    files: list[Path | None] = []
-    with suppress(OSError, ValueError):
-        if is_h5ad(path):
-            return [str(path)] if path.is_file() else []
-        for place in _bin_folders(path).values() or [path]:
-            with suppress(UserError):
-                files += vars(locate(place, bin_um=None)).values()
-    return sorted({str(file) for file in files if file})
+    if is_h5ad(path) or is_rds(path):
+        return reference_files(path)
+    return files_of(layouts(path))
+
+
+def files_of(found: list[Layout]) -> list[str]:
+    runs = [layout for layout in found if layout.aggregation]
+    libraries = [of_library(run, name) for run in runs for name in _library_names(run)]
+    return sorted({str(file) for layout in found + libraries for file in layout.files})
 
 
 def reference_files(path: str | Path) -> list[str]:
@@ -91,25 +117,54 @@ def locate_cells(path: Path) -> Layout:
         return _beside(_choose_matrix(_outs(path)) if path.is_dir() else path)
 
 
-def locate(path: Path, *, bin_um: int | None) -> Layout:
+def locate(path: Path, *, bin_um: int | None, segmented: bool) -> Layout:
     """Find the files for a run folder, its outs/, an MTX folder or a matrix file."""
     with reading(path, "a Space Ranger folder"):
         if not path.exists():
             raise not_found(path)
-        if bins := _bin_folders(path):
-            path = _choose_bin(path, bins, bin_um)
-        if _SEGMENTED_CELLS.search(path.name):
+        bins, cells = _bin_folders(path), _segmented_folders(path)
+        if segmented and bins and not cells:
             raise UserError(
-                f"{path} holds segmented cells, and the model is for spots or bins that mix several cells. Give the "
-                "run's folder, or one of its binned_outputs."
+                f"{path} has no segmented_outputs, which Space Ranger 4 writes when it is given an H&E image. Unpack "
+                "them there, give one bin's folder as the path, or set spots.segmented: false."
             )
-        matrix = _choose_matrix(_outs(path)) if path.is_dir() else path
+        if cells and (segmented or not (bins or _matrices(_outs(path)))):
+            path = cells[0]
+        elif bins:
+            path = _choose_bin(path, bins, bin_um)
+        matrix = _choose_matrix(_outs(path), segmented=segmented) if path.is_dir() else path
         if not _is_matrix(matrix.name):
             raise UserError(
                 f"{path} is not a kind of file that can be read as a section. Give a Space Ranger folder (unpacked), "
-                "its matrix .h5 or .mtx file, or an .h5ad file."
+                "its matrix .h5 or .mtx file, an .h5ad file or an .rds file."
             )
-        return _beside(matrix)
+        layout = _beside(matrix)
+        if layout.is_segmented and not segmented:
+            raise UserError(
+                f"{path} holds segmented cells. To map those, set spots.segmented: true. For bins, give the run's "
+                "folder with its binned_outputs."
+            )
+        return layout
+
+
+def of_library(run: Layout, name: str) -> Layout:
+    """The images and scale factors of one library of an aggregated run: in spatial/<name>, or named after it."""
+    assert run.aggregation
+    home, found = run.aggregation.parent, {}
+    for folder in (home, home / "spatial", home / "spatial" / name / "spatial", home / "spatial" / name):
+        for file in _entries(folder, _companion):
+            role, owner = _companion(file.name) or ("", "")
+            is_own = folder not in (home, home / "spatial")
+            if is_own or f"_{owner}".endswith(f"_{_tidy(name)}"):
+                found[role] = file
+    scales, lowres, hires = map(found.get, ("scale_factors", "lowres_image", "hires_image"))
+    return replace(run, scale_factors=scales, lowres_image=lowres, hires_image=hires)
+
+
+def _library_names(run: Layout) -> list[str]:
+    with suppress(UserError):
+        return list(read_libraries(run.aggregation).index) if run.aggregation else []
+    return []
 
 
 def _names(folder: Path) -> list[str]:
@@ -131,6 +186,14 @@ def _outs(path: Path) -> Path:
 def _bin_folders(path: Path) -> dict[int, Path]:
     entries = _entries(_outs(path) / "binned_outputs") or _entries(path)
     return {int(match[1]): entry for entry in entries if (match := _BIN_FOLDER.fullmatch(entry.name))}
+
+
+def _segmented_folders(path: Path) -> list[Path]:
+    return _entries(_outs(path), lambda name: name.endswith("segmented_outputs"))
+
+
+def _is_segmented(matrix: Path) -> bool:
+    return bool(_SEGMENTED_CELLS.search(f"{matrix.parent.name if is_mtx(matrix) else ''} {matrix.name}"))
 
 
 def _choose_bin(path: Path, bins: dict[int, Path], bin_um: int | None) -> Path:
@@ -157,8 +220,9 @@ def _matrices(folder: Path) -> list[Path]:
     return [file for file in found if is_mtx(file) or _kind(file)] or found
 
 
-def _choose_matrix(folder: Path) -> Path:
+def _choose_matrix(folder: Path, *, segmented: bool = False) -> Path:
     matrices = _matrices(folder)
+    matrices = [matrix for matrix in matrices if _is_segmented(matrix) == segmented] or matrices
     if not matrices:
         raise UserError(_no_matrix(folder))
     if len({_sample(matrix) for matrix in matrices}) > 1:
@@ -180,7 +244,7 @@ def _no_matrix(folder: Path) -> str:
     entries = _entries(folder)
     if probes := [entry for entry in entries if "probe_bc_matrix" in entry.name]:
         return per_probe_message(probes[0])
-    if inner := [entry.name for entry in entries if is_h5ad(entry) or _matrices(_outs(entry))]:
+    if inner := [entry.name for entry in entries if is_h5ad(entry) or is_rds(entry) or _matrices(_outs(entry))]:
         cure = f"Give the path of one sample, such as {folder / inner[0]}."
     elif archives := [entry.name for entry in entries if entry.name.endswith((".tar.gz", ".tar", ".tgz", ".zip"))]:
         cure = f"Unpack {listing(archives)}."
@@ -227,6 +291,8 @@ def _beside(matrix: Path) -> Layout:
     if _BIN_FOLDER.fullmatch(home.name):
         # An HD bin's images are links into the run's own spatial/, and links do not survive every copy.
         folders.append(home.parent.parent / "spatial")
+    elif home.name.endswith("segmented_outputs"):
+        folders.append(home.parent / "spatial")
 
     candidates: dict[str, dict[str, list[tuple[Path, str]]]] = {role: {} for role in _COMPANIONS}
     for folder in dict.fromkeys(folders):
@@ -248,4 +314,8 @@ def _beside(matrix: Path) -> Layout:
             files = [file for file in files if file.is_relative_to(home)]
         return min(files, key=lambda file: _kind(file) not in ("", _kind(matrix)), default=None)
 
-    return Layout(matrix, **{role: find(role) for role in _COMPANIONS})
+    files = {role: find(role) for role in _COMPANIONS}
+    outlines = files.pop("outlines")
+    if _is_segmented(matrix) or not files["positions"]:
+        files["positions"] = outlines
+    return Layout(matrix, **files)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from spotatlas.inputs.matrices.tiles import Matrix
+from spotatlas.inputs.matrices.tiles import CountSlot
 from spotatlas.inputs.sections.images import Image
 
 
@@ -19,7 +19,15 @@ class RawSection:
     """The other columns, with the same index."""
     image: Image | None = None
     spot_diameter: float | None = None
-    excluded: list[str] = field(default_factory=list)
+    microns_per_pixel: float | None = None
+    outside: pd.Series = field(default_factory=lambda: pd.Series(dtype=object))
+    """The barcodes that the file puts outside the tissue, by row of the matrix."""
+    has_glass: bool = False
+    """Whether the matrix is meant to cover the whole slide, so that spots outside the tissue are no loss."""
+    suffix: str = "-1"
+    """What its barcodes ended in, in a run of `spaceranger aggr`."""
+    dropped: dict[str, str] = field(default_factory=dict)
+    """The reason for each barcode that was left out."""
 
 
 @dataclass
@@ -27,13 +35,11 @@ class Source:
     """One open matrix, and the sections that its rows belong to."""
 
     file: Path
-    slot: str
-    """What to call the matrix in a message."""
-    matrix: Matrix
-    genes: pd.DataFrame
-    """`symbol` and `id`, indexed by column of the matrix."""
+    counts: CountSlot
     positions_file: Path
     sections: list[RawSection] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     """Why some sections could not be read, where the others could."""
+    unread: list[str] = field(default_factory=list)
+    """The file's other sections, which were not asked for."""

@@ -1,8 +1,9 @@
-"""A section from Space Ranger's files."""
+"""Sections from Space Ranger's files: one from a run of `count`, and several from one of `aggr`."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,81 +11,97 @@ import pandas as pd
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import counted, listing
-from spotatlas.core.reading import reading, require, unpacked
+from spotatlas.core.reading import reading, unpacked
 from spotatlas.inputs.matrices.tenx import open_tenx
-from spotatlas.inputs.sections.images import image_from_file, scale_factor
-from spotatlas.inputs.sections.run_files import Layout
+from spotatlas.inputs.sections.images import image_from_file
+from spotatlas.inputs.sections.placement import Pictures, add_image
+from spotatlas.inputs.sections.positions import read_positions
+from spotatlas.inputs.sections.run_files import Layout, of_library
 from spotatlas.inputs.sections.source import RawSection, Source
+from spotatlas.inputs.tables.aggregation import read_libraries
 
-_POSITION_COLUMNS = ["barcode", "in_tissue", "array_row", "array_col", "pxl_row_in_fullres", "pxl_col_in_fullres"]
+_GRID = ["array_row", "array_col"]
 
 
 @contextmanager
-def open_run(layout: Layout, *, name: str, assay: str) -> Iterator[Source]:
+def open_run(layout: Layout, assays: dict[str, str]) -> Iterator[Source]:
+    """`assays` has the assay of each section to read: the run's only one, or some of its libraries."""
     with open_tenx(layout.matrix, layout.barcodes, layout.features) as (counts, barcodes):
+        if layout.positions is None and layout.is_segmented:
+            raise UserError(f"{layout.matrix} has no positions. Put the run's cell_segmentations.geojson beside it.")
         if layout.positions is None:
             raise UserError(
                 f"{layout.matrix} has no positions: there is no tissue_positions file for it, beside it or in "
                 "spatial/. Put the run's spatial folder there, unpacked. Single-cell data go in reference.path."
             )
-        warnings: list[str] = []
-        spots = _read_positions(layout.positions).reindex(barcodes).rename_axis("barcode").reset_index()
-        outside = spots["in_tissue"] == 0
-        if not layout.is_filtered:
-            spots = spots[~outside]
-        elif outside.any():
-            warnings.append(
-                f"Section '{name}': {layout.positions} puts {counted(outside.sum(), 'spot')} of the filtered matrix "
-                "outside the tissue. They are kept; check that both files come from the same run."
-            )
-        table = spots.rename(columns={"pxl_col_in_fullres": "x", "pxl_row_in_fullres": "y"})
-        grid = spots[["array_row", "array_col"]].fillna(-1).astype(np.int64)
-        section = RawSection(name, assay, table[["barcode", "x", "y"]], grid)
-        _add_image(section, layout, warnings)
-        yield Source(layout.matrix, counts.slot, counts.matrix, counts.genes, layout.positions, [section], warnings)
-
-
-def _read_positions(path: Path) -> pd.DataFrame:
-    """Space Ranger's five columns of numbers, indexed by barcode."""
-    with reading(path, "a Space Ranger positions file"):
-        if ".parquet" in path.name.lower():
-            with unpacked(path) as stream:
-                table = pd.read_parquet(stream, columns=_POSITION_COLUMNS)
+        source = Source(layout.matrix, counts, layout.positions)
+        positions = read_positions(layout.positions)
+        names = pd.Series(barcodes, name="barcode")
+        if not layout.aggregation:
+            ((name, assay),) = assays.items()
+            _add_section(source, layout, name, assay, names, positions)
         else:
-            table = pd.read_csv(path, header=None, dtype=str, na_filter=False, encoding="utf-8-sig")
-            first = table.iloc[0].str.strip().str.lower()
-            if set(_POSITION_COLUMNS) <= set(first):
-                table = table.set_axis(first, axis="columns")[_POSITION_COLUMNS]
-            require(
-                table.shape[1] == len(_POSITION_COLUMNS),
-                f"it needs the comma-separated columns {', '.join(_POSITION_COLUMNS)}",
-            )
-            has_header = pd.to_numeric(first, errors="coerce").isna().all()
-            table = table.set_axis(_POSITION_COLUMNS, axis="columns").iloc[int(has_header) :]
-        text = table.set_index("barcode")
-        table = text.apply(pd.to_numeric, errors="coerce").astype(float)
-        words = text.to_numpy()[(table.isna() & text.notna() & ~text.isin(["", "nan", "NaN"])).to_numpy()]
-        require(not len(words), f"{listing(words, most=1)} is not a number")
-    if table.index.has_duplicates:
+            suffixes = _suffixes(layout, names)
+            for name, assay in assays.items():
+                # As in the library's own run, so that tables of spots suit both.
+                own, listed = (_with_suffix_one(each, suffixes[name]) for each in (names, positions.index.to_series()))
+                _add_section(
+                    source, of_library(layout, name), name, assay, own, positions.loc[listed.index].set_axis(listed)
+                )
+                source.sections[-1].suffix = suffixes[name]
+            source.unread = [name for name in suffixes if name not in assays]
+        yield source
+
+
+def _suffixes(layout: Layout, barcodes: pd.Series) -> dict[str, str]:
+    assert layout.aggregation
+    suffixes = {name: f"-{row}" for row, name in enumerate(read_libraries(layout.aggregation).index, start=1)}
+    found = barcodes.str.extract(r"(-\d+)$", expand=False).fillna("").unique()
+    if set(found) != set(suffixes.values()):
         raise UserError(
-            f"{path} lists a barcode more than once ({listing(table.index[table.index.duplicated()])}). Use the "
-            "positions file of this one section."
+            f"{layout.aggregation} lists {len(suffixes)} libraries, but the barcodes of {layout.matrix.name} end in "
+            f"{listing(found, most=12)}. Restore the file as Space Ranger wrote it: its rows number the barcodes."
         )
-    return table
+    return suffixes
 
 
-def _add_image(section: RawSection, layout: Layout, warnings: list[str]) -> None:
+def _with_suffix_one(barcodes: pd.Series, suffix: str) -> pd.Series:
+    return barcodes[barcodes.str.endswith(suffix)].str.removesuffix(suffix) + "-1"
+
+
+def _add_section(
+    source: Source, layout: Layout, name: str, assay: str, barcodes: pd.Series, positions: pd.DataFrame
+) -> None:
+    spots = positions.reindex(barcodes).set_axis(barcodes.index).assign(barcode=barcodes)
+    outside = spots["in_tissue"] == 0
+    n_in_tissue = (positions["in_tissue"] == 1).sum()
+    n_absent = n_in_tissue - (spots["in_tissue"] == 1).sum()
+    advice = "Check that both files come from the same run."
+    # Only a raw matrix has every barcode. Of any other, Space Ranger put each spot in the tissue.
+    if outside.any() and (layout.kind == "filtered" or (not layout.kind and len(spots) < 0.9 * len(positions))):
+        source.warnings.append(
+            f"Section '{name}': {source.positions_file} puts {counted(outside.sum(), 'spot')} of the filtered matrix "
+            f"outside the tissue. They are {'kept' if layout.kind else 'dropped, and listed'}. {advice}"
+        )
+    elif not layout.is_segmented and 0.1 < n_absent / max(1, n_in_tissue) < 0.75:  # a smaller sample is made on purpose
+        source.warnings.append(
+            f"Section '{name}': {source.positions_file} puts {counted(n_absent, 'spot')} in the tissue that "
+            f"{layout.matrix.name} does not have. Unless you removed them: {advice.lower()}"
+        )
+    outside &= layout.kind != "filtered"
+    grid = spots.loc[~outside, spots.columns.intersection(_GRID)].fillna(-1).astype(np.int64)
+    section = RawSection(name, assay, spots.loc[~outside, ["barcode", "x", "y"]], grid)
+    section.outside, section.has_glass = barcodes[outside], layout.kind == "raw"
+    source.warnings += add_image(section, _pictures(layout))
+    source.sections.append(section)
+
+
+def _pictures(layout: Layout) -> Pictures:
     factors = {}
     if layout.scale_factors:
         with reading(layout.scale_factors, "a JSON file of scale factors"), unpacked(layout.scale_factors) as stream:
             factors = json.load(stream)
-    section.spot_diameter = scale_factor(factors, "spot_diameter_fullres")
-    for size, path in (("lowres", layout.lowres_image), ("hires", layout.hires_image)):
-        if path and (scale := scale_factor(factors, f"tissue_{size}_scalef")):
-            with reading(path, "an image"), unpacked(path) as stream:
-                section.image = image_from_file(path, stream, scale)
-            return
-    if path := layout.lowres_image or layout.hires_image:
-        warnings.append(
-            f"Section '{section.name}': {path} is not shown, since no scalefactors_json.json gives its scale."
-        )
+    files: dict[str, Path | None] = {"lowres": layout.lowres_image, "hires": layout.hires_image}
+    return Pictures(
+        {size: (str(path), partial(image_from_file, path)) for size, path in files.items() if path}, factors
+    )

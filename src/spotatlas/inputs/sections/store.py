@@ -44,7 +44,7 @@ class StoredSection:
         return self._table("obs").drop(columns="barcode")
 
     def excluded(self) -> pd.DataFrame:
-        """The `barcode` of each spot that was left out."""
+        """The `barcode` of each spot that was left out, and the `reason`."""
         return self._table("excluded")
 
     def counts(self, columns: np.ndarray, rows: np.ndarray | None = None) -> "SectionCounts":
@@ -62,6 +62,11 @@ class StoredSection:
         """In full-resolution pixels."""
         with self.open() as file:
             return float(file.attrs["spot_diameter"]) if "spot_diameter" in file.attrs else None
+
+    def microns_per_pixel(self) -> float | None:
+        """The size of a full-resolution pixel."""
+        with self.open() as file:
+            return float(file.attrs["microns_per_pixel"]) if "microns_per_pixel" in file.attrs else None
 
     @contextmanager
     def open(self) -> Iterator[h5py.File]:
@@ -117,12 +122,12 @@ class SectionStore:
 
     @cached_property
     def excluded(self) -> pd.DataFrame:
-        """`section`, `barcode` and `reason` of the spots that `spots.exclude` removed."""
+        """`section`, `barcode` and `reason` of the spots that were not stored."""
         rows = [
-            (name, barcode, "listed in spots.exclude")
+            (name, barcode, reason)
             for name, entry in self._entries.items()
             if entry["n_excluded"]
-            for barcode in self[name].excluded()["barcode"]
+            for barcode, reason in self[name].excluded().to_numpy()
         ]
         return pd.DataFrame(rows, columns=["section", "barcode", "reason"])
 
@@ -146,15 +151,15 @@ def write_section(
         "genes": genes,
         "spots": section.spots,
         "obs": _without_unused_categories(section.obs).assign(barcode=section.spots["barcode"]),
-        "excluded": pd.DataFrame({"barcode": section.excluded}, dtype=object),
+        "excluded": pd.DataFrame(sorted(section.dropped.items()), columns=["barcode", "reason"], dtype=object),
     }
     path = folder / safe_name(section.name, ".h5")
     with h5py.File(path, "w", locking=False) as file:
         for key, table in tables.items():
             file[key] = np.frombuffer(table.to_parquet(index=False), dtype=np.uint8)
         file.attrs["n_genes"] = len(genes)
-        if section.spot_diameter:
-            file.attrs["spot_diameter"] = section.spot_diameter
+        sizes = {"spot_diameter": section.spot_diameter, "microns_per_pixel": section.microns_per_pixel}
+        file.attrs.update({key: size for key, size in sizes.items() if size})
         if section.image:
             file["image"] = section.image.pixels
             file["image"].attrs["scale"] = section.image.scale

@@ -30,9 +30,9 @@ class Exclusions:
             raise UserError(f"{message} Spell the names alike.")
         self.warnings.append(f"{message} Those rows are ignored.")
 
-    def listed(self, section: str, barcodes: pd.Series) -> pd.Series:
-        """Which of a section's barcodes to leave out."""
-        wanted = self._barcodes.get(section, set())
+    def listed(self, section: str, barcodes: pd.Series, *, suffix: str) -> pd.Series:
+        """Which of a section's barcodes to leave out. The list may end them in `suffix`, as an aggregated run does."""
+        wanted = {re.sub(f"{suffix}$", "-1", barcode) for barcode in self._barcodes.get(section, ())}
         listed = barcodes.isin(wanted)
         if absent := sorted(wanted - set(barcodes[listed])):
             message = (

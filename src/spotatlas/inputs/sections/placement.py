@@ -1,0 +1,71 @@
+"""Put a section's spots on its image, and notice where the two do not belong together."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spotatlas.inputs.sections.images import Image, scale_factor
+from spotatlas.inputs.sections.source import RawSection
+
+_LOWRES_SIDE = 600  # in every Space Ranger; the hires image has 2,000 to 6,000
+_THUMBNAIL_SIDE = 100  # too small to tell anything by
+_CORNER = 0.3  # the lowres scale on a hires image leaves every spot within this share of its sides
+
+
+@dataclass(frozen=True)
+class Pictures:
+    images: dict[str, tuple[str, Callable[[], Image]]]
+    """For `lowres` and `hires`: what to call the image in a message, and how to read it, at the scale 1."""
+    factors: Mapping[str, Any]
+    """As in scalefactors_json.json."""
+
+
+def add_image(section: RawSection, pictures: Pictures) -> list[str]:
+    """Give the section its image and its sizes. Return warnings."""
+    section.spot_diameter = scale_factor(pictures.factors, "spot_diameter_fullres")
+    section.microns_per_pixel = scale_factor(pictures.factors, "microns_per_pixel")
+    scales = {size: scale_factor(pictures.factors, f"tissue_{size}_scalef") for size in ("lowres", "hires")}
+    size = next((size for size in scales if scales[size] and size in pictures.images), None)
+    if size is None:
+        unscaled = [name for name, _ in pictures.images.values()][:1]
+        return [f"Section '{section.name}': {name} is not shown, since no scale factor is given." for name in unscaled]
+
+    (name, read), other = pictures.images[size], "hires" if size == "lowres" else "lowres"
+    unscaled_image = read()
+    placed = {key: Image(unscaled_image.pixels, unscaled_image.scale * scale) for key, scale in scales.items() if scale}
+    section.image = placed[size]
+    xy, side = section.spots[["x", "y"]].dropna().to_numpy(), max(section.image.pixels.shape) / unscaled_image.scale
+    if side < _THUMBNAIL_SIDE or not len(xy):
+        return []
+    fault = _fault(section.image, xy)
+    if other in placed and not _fault(placed[other], xy):
+        sides = {key: _LOWRES_SIDE * image.scale / placed["lowres"].scale for key, image in placed.items()}
+        if fault or abs(side / sides[other] - 1) < 0.02 < abs(side / sides[size] - 1):
+            section.image = placed[other]
+            return [
+                f"Section '{section.name}': {name} has {side:,.0f} pixels a side, which suits Space Ranger's {other} "
+                f"image and not its {size} one. It is shown at the {other} scale."
+            ]
+    return [
+        f"Section '{section.name}': {fault} {name}. The estimates are not affected, but check that the image, the scale "
+        "factors and the positions come from the same run."
+    ] * bool(fault)
+
+
+def _fault(image: Image, xy: np.ndarray) -> str:
+    """What is wrong with these positions, to be followed by the image's name."""
+    at, sides = xy * image.scale, np.array(image.pixels.shape[1::-1])
+    inside = ((at >= 0) & (at < sides)).all(axis=1)
+    if inside.mean() < 0.75:
+        return f"{1 - inside.mean():.0%} of its spots lie outside"
+    if (at < _CORNER * sides).all():
+        return "all its spots lie in one corner of"
+    grey = image.pixels.mean(axis=2)
+    glass = np.median(np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]]))
+    stained, under = np.abs(grey - glass) > 25, tuple(at[inside, ::-1].astype(int).T)
+    is_blank = np.subtract(*np.percentile(grey[under], [75, 25])) < 6
+    if is_blank and stained.mean() > 0.02 and stained[under].mean() < min(0.25, stained.mean()):
+        return "its spots lie beside the tissue of"
+    return ""
