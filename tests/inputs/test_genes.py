@@ -94,3 +94,35 @@ def test_symbols_turned_into_dates_are_reported():
     in_reference, in_sections = match(damaged, a=damaged, b=damaged).warnings
     assert in_reference.startswith("reference.h5ad: 1 gene name turned into dates by a spreadsheet ('1-Mar')")
     assert in_sections.startswith("Section 'a', 'b': ")
+
+
+SPELT = ["HLA-DRA", "7SK", "C1orf43", "NKX2-1", "Y_RNA", *SYMBOLS[5:]]
+DECORATIONS = {
+    "make.names": lambda name, _: "X" * name[0].isdigit() + name.replace("-", "."),
+    "Seurat": lambda name, _: name.replace("_", "-"),
+    "underscores": lambda name, _: name.replace("-", "_"),
+    "upper case": lambda name, _: name.upper(),
+    "genome": lambda name, _: f"GRCh38_{name}",
+    "padded genome, through Seurat": lambda name, _: f"mm10___{name}".replace("_", "-"),
+    "a prefix": lambda name, _: f"gene-{name}",
+    "a suffix": lambda name, _: f"{name}_human",
+    "bytes": lambda name, _: str(name.encode()),
+    "Entrez ID": lambda name, gene: f"{name}|{int(gene[4:]) + 1}",
+    "chromosome": lambda name, gene: f"{name}__chr{gene[-1]}",
+    "ID first": lambda name, gene: f"{gene}.5_{name}",
+    "ID last": lambda name, gene: f"{name}_{gene}",
+    "ID in brackets": lambda name, gene: f"{name} ({gene})",
+    "ID before a bar": lambda name, gene: f"{gene}|{name}",
+}
+
+
+@pytest.mark.parametrize("way", DECORATIONS)
+def test_a_changed_or_decorated_name_matches_on_either_side(way):
+    changed, plain = gene_table(map(DECORATIONS[way], SPELT, IDS)), gene_table(SPELT[::-1])
+    for reference, section in ((changed, plain), (plain, changed)):
+        assert match(reference, S=section).columns["S"].tolist() == list(range(600))[::-1]
+
+
+def test_a_spelling_that_fits_two_genes_matches_neither():
+    found = match(gene_table(["A.B", *SYMBOLS]), S=gene_table(["A-B", "A_B", *SYMBOLS]))
+    assert found.names == SYMBOLS.tolist()

@@ -1,7 +1,8 @@
 """Find the genes that the reference shares with every section of an assay."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from spotatlas.config.limits import FEW_SHARED_GENES, MIN_SHARED_GENES
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import counted, listing
 from spotatlas.inputs.genes.names import dates_among, row_names, unambiguous
+from spotatlas.inputs.genes.spelling import as_r_spells, undecorated
 
 _SPECIES = {"ENSG": "human", "ENSMUSG": "mouse", "ENSRNOG": "rat", "ENSDARG": "zebrafish", "ENSSSCG": "pig"}
 
@@ -26,11 +28,26 @@ class GeneMatch:
     """The section that lacks the most genes that others have, and how many. None if all have the same."""
     warnings: list[str]
 
+    def without(self, genes: np.ndarray, *, step: str) -> "GeneMatch":
+        """`genes` is a mask over the shared ones."""
+        return replace(
+            self,
+            names=[name for name, is_out in zip(self.names, genes, strict=True) if not is_out],
+            columns={name: columns[~genes] for name, columns in self.columns.items()},
+            removed=self.removed | {step: int(genes.sum())},
+        )
+
 
 def match_genes(reference: pd.DataFrame, sections: dict[str, pd.DataFrame], *, reference_file: str) -> GeneMatch:
     """Match on Ensembl IDs where both sides have them, else on symbols. A repeated name matches nothing."""
     keys = unambiguous(reference)
-    positions = {name: _positions(keys, unambiguous(genes)) for name, genes in sections.items()}
+    positions, notes = {}, defaultdict(list)
+    by_panel: dict[int, tuple[np.ndarray, str]] = {}
+    for name, genes in sections.items():
+        if (panel := hash((*genes["symbol"], *genes["id"]))) not in by_panel:
+            by_panel[panel] = _positions(keys, unambiguous(genes))
+        positions[name], note = by_panel[panel]
+        notes[note].append(name)
     found = np.array([columns >= 0 for columns in positions.values()])
     shared, anywhere = found.all(axis=0), found.any(axis=0)
     lacking = (anywhere & ~found).sum(axis=1)
@@ -48,6 +65,7 @@ def match_genes(reference: pd.DataFrame, sections: dict[str, pd.DataFrame], *, r
     }
 
     warnings = _date_warnings(reference, sections, reference_file)
+    warnings += [f"{reference_file} and section {listing(names)}: {note}" for note, names in notes.items() if note]
     n_shared = int(shared.sum())
     if n_shared < FEW_SHARED_GENES:
         cause = _why_so_few(reference, sections[worst], worst, costliest, n_shared)
@@ -66,17 +84,51 @@ def match_genes(reference: pd.DataFrame, sections: dict[str, pd.DataFrame], *, r
     )
 
 
-def _positions(reference: pd.DataFrame, section: pd.DataFrame) -> np.ndarray:
-    """Where the section stores each gene of the reference, or -1."""
+def _positions(reference: pd.DataFrame, section: pd.DataFrame) -> tuple[np.ndarray, str]:
+    """Where the section stores each gene of the reference, or -1; and a note, if it took more than their names."""
+    by_id, by_symbol = (_look_up(reference[key].to_numpy(), section[key].to_numpy()) for key in ("id", "symbol"))
+    has_id, note = [genes["id"].ne("").to_numpy() for genes in (reference, section)], ""
+    if _mostly(reference, "id") and _mostly(section, "id") and (by_id >= 0).sum() < (by_symbol >= 0).sum() / 10:
+        by_id[:], has_id[0] = -1, np.zeros(len(reference), dtype=bool)
+        species = _species(reference), _species(section)
+        kinds = " ({} and {})".format(*species) if species[0] != species[1] else ""
+        note = (
+            f"their Ensembl IDs have nothing in common{kinds}, so the genes are matched by symbol. That is right if "
+            "you renamed the genes to their orthologues."
+        )
 
-    def look_up(key: str) -> np.ndarray:
-        named = np.flatnonzero(section[key].to_numpy() != "")
-        return np.append(named, -1)[pd.Index(section[key].to_numpy()[named]).get_indexer(reference[key])]
+    def completed(found: np.ndarray, further: np.ndarray) -> np.ndarray:
+        is_barred = (has_id[0] & has_id[1][further]) | np.isin(further, found)
+        return np.where((found >= 0) | is_barred, found, further)
 
-    by_id, by_symbol = look_up("id"), look_up("symbol")
-    both_have_ids = reference["id"].ne("").to_numpy() & section["id"].ne("").to_numpy()[by_symbol]
-    by_symbol[both_have_ids | np.isin(by_symbol, by_id)] = -1
-    return np.where(by_id >= 0, by_id, by_symbol)
+    exact = found = completed(by_id, by_symbol)
+    if (found >= 0).all():
+        return found, note
+    ours, theirs = (np.array(undecorated(genes["symbol"].tolist()), dtype=object) for genes in (reference, section))
+
+    def respelt(spell: Callable[[str], str]) -> np.ndarray:
+        is_taken = np.isin(np.arange(len(theirs)), found)
+        keys = (
+            np.array(["" if is_done else spell(symbol) for symbol, is_done in zip(symbols, done, strict=True)], object)
+            for symbols, done in ((ours, found >= 0), (theirs, is_taken))
+        )
+        return completed(found, _look_up(*keys))
+
+    found = respelt(as_r_spells)
+    # C1ORF43 is C1orf43. But where most symbols differ in case, the species do.
+    if ((in_any_case := respelt(lambda symbol: as_r_spells(symbol).upper())) >= 0).sum() < 2 * (found >= 0).sum():
+        found = in_any_case
+    if len(changed := np.flatnonzero(found != exact)) > (found >= 0).sum() / 2:
+        pair = reference["symbol"].iloc[changed[0]], section["symbol"].iloc[found[changed[0]]]
+        note = note or "the genes are matched although they are spelt differently, as '{}' and '{}'.".format(*pair)
+    return found, note
+
+
+def _look_up(wanted: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    """The position of each name among the stored ones, or -1. An empty or repeated name matches nothing."""
+    named = np.flatnonzero((stored != "") & ~pd.Index(stored).duplicated(keep=False))
+    found = np.append(named, -1)[pd.Index(stored[named]).get_indexer(wanted)]
+    return np.where(pd.Index(wanted).duplicated(keep=False), -1, found)
 
 
 def _date_warnings(reference: pd.DataFrame, sections: dict[str, pd.DataFrame], reference_file: str) -> list[str]:

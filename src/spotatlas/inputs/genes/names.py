@@ -6,8 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from spotatlas.inputs.genes.spelling import undecorated
+
 # The prefix is the genome's, in a reference of two species.
 _ENSEMBL = re.compile(r"(?!DEPRECATED)(?:[\w.-]+_)?(ENS[A-Z]*G\d{6,})(?:\.\d+)?")
+_JOINED = re.compile(r"(?:(.+?)[\W_]+)??(ENS[A-Z]*G\d{6,})(?:\.\d+)?(?:[\W_]+(.*?)[)\]]?)?")
 _MADE_UNIQUE = re.compile(r"(.+)([-.])([1-9]\d?)")
 _MONTH = r"(?:jan|feb|m[aä]r|mrz|apr|sep|o[ck]t|nov|de[cz])[a-z]?\.?"
 _DATE = re.compile(
@@ -33,13 +36,27 @@ def ensembl_id(text: str) -> str:
 def gene_table(names: Iterable[str], ids: Iterable[str] | None = None) -> pd.DataFrame:
     """Columns `symbol` and `id`, "" where unknown. A name is a symbol, an ID, or both as `symbol|ID`."""
     symbols, found = [], []
-    for name in names:
+    for name in _with_bars(list(names)):
         symbol, _, last = name.strip().rpartition("|")
         found.append(ensembl_id(last))
         symbols.append(symbol if found[-1] else name.strip())
     if ids is not None:
         found = [ensembl_id(given.strip()) or own for given, own in zip(ids, found, strict=True)]
     return pd.DataFrame({"symbol": _undo_make_unique(symbols), "id": found}, dtype=object)
+
+
+def _with_bars(names: list[str]) -> list[str]:
+    """If most names join a symbol and an ID in another way, as `CD3D (ENSG00000167286)` does: as `symbol|ID`."""
+
+    def parts(name: str) -> tuple[str, str]:
+        match = _JOINED.fullmatch(name.strip()) if "ENS" in name else None
+        return (match[1] or match[3] or "", match[2]) if match else ("", "")
+
+    some = names[:: max(1, len(names) // 200)]
+    # The name of a genome is the same throughout.
+    if len({parts(name)[0] for name in some if "|ENS" not in name}) <= max(2, len(some) / 2):
+        return names
+    return ["|".join(both) if all(both := parts(name)) else name for name in names]
 
 
 def _undo_make_unique(symbols: list[str]) -> list[str]:
@@ -69,7 +86,8 @@ def shown_names(genes: pd.DataFrame) -> pd.Index:
 
 
 def is_mitochondrial(genes: pd.DataFrame) -> np.ndarray:
-    return (genes["symbol"].str.match(r"mt[-:]", case=False) | genes["id"].isin(_MITOCHONDRIAL_IDS)).to_numpy()
+    symbols = pd.Series(undecorated(genes["symbol"].tolist()), genes.index, dtype=object)
+    return (symbols.str.match(r"mt[-:._]", case=False) | genes["id"].isin(_MITOCHONDRIAL_IDS)).to_numpy()
 
 
 def dates_among(symbols: Iterable[str]) -> list[str]:
