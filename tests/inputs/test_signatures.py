@@ -16,6 +16,9 @@ SAVED_AS = {
     "R's write.table": CLEAN.removeprefix("gene,"),
     "R's write.csv": "".join(f'"{number or ""}",{line}\n' for number, line in enumerate(CLEAN.splitlines())),
     "genes last": "B,L2/3 IT,Gene\n0.5,1234.25,CD3D\n12,0,NA\n0.001,3,APOE\n",
+    "remarks": "gene,B,L2/3 IT,Remarks\nCD3D,0.5,1234.25,see 2021 paper\nNA,12,0\nAPOE,0.001,3,\n",
+    "remarks first": "Remarks,gene,B,L2/3 IT\nnew,CD3D,0.5,1234.25\n,NA,12,0\n7,APOE,0.001,3\n",
+    "empty, and totals": "gene,B,Notes,L2/3 IT,Total\nCD3D,0.5,,1234.25,1234.75\nNA,12,,0,12\nAPOE,0.001,,3,3\n",
     "title": "Signatures, second try\n\n" + CLEAN,
     "Excel": "\ufeff" + CLEAN.replace("\n", ",,\r\n"),
 }
@@ -29,6 +32,14 @@ def write(tmp_path, text):
 @pytest.mark.parametrize("way", SAVED_AS)
 def test_signatures_read_the_same_however_they_were_saved(tmp_path, way):
     pd.testing.assert_frame_equal(read_signatures(write(tmp_path, SAVED_AS[way])), EXPECTED)
+
+
+@pytest.mark.parametrize("columns", [["id", "symbol"], ["symbol", "id"]])
+def test_a_column_of_ids_and_one_of_symbols_both_name_the_genes(tmp_path, columns):
+    names = pd.DataFrame({"symbol": ["CD3D", "", "APOE"], "id": ["ENSG00000167286", "ENSG00000141510", ""]})
+    table = names[columns].assign(B=1.5, T=2)
+    genes = signature_genes(read_signatures(write(tmp_path, table.to_csv(index=False))))
+    pd.testing.assert_frame_equal(genes[["symbol", "id"]], names)
 
 
 def test_signatures_can_be_a_workbook(tmp_path):
@@ -71,7 +82,8 @@ def test_names_and_values_survive_writing(tmp_path, types):
         (CLEAN + ",1,1", "line 5: the gene has no name"),
         (CLEAN.replace("L2/3 IT", "B"), "more than one column named 'B'"),
         (CLEAN.partition("\n")[2], "line 1: these are values, not cell types"),
-        ("id,symbol,B,T\nENSG1,CD3D,1,2\nENSG2,APOE,3,4", "the column 'symbol' holds no numbers"),
+        ("gene;B;T\nCD3D;1,234;2\nAPOE;3,456;4", "the column 'B' holds no plain numbers"),
+        ("gene,B,Remarks\nCD3D,1,a\nAPOE,2,b", "1 column of values (not counting 'Remarks'"),
         ("gene,B\nCD3D,1\nAPOE,2", "each of 2 to 200 cell types"),
         ("gene,B,T\n", "has 0 rows"),
         ("CD3D\nAPOE\n", "holds no table"),

@@ -120,6 +120,13 @@ def _labels_from_a_table(project, rng):
     project.configure(reference={"metadata": "cells.csv"})
 
 
+def _describe_in_a_table(project, rng):
+    names = [row["section"] for row in project.rows]
+    table = pd.DataFrame({"section": [*names, *(f"{name} {{2}}" for name in names[-1:])]})  # also after a renaming
+    table.assign(stage=rng.choice(["I", "II {a}"], len(table))).to_csv(project.folder / "clinic.csv", index=False)
+    project.configure(section_table="clinic.csv")
+
+
 def _move_file(project, rng):
     row = project.rows[rng.integers(len(project.rows))]
     row["path"] = (project.folder / row["path"]).rename(project.folder / f"run{{1}} {row['path']}").name
@@ -171,6 +178,7 @@ TRAIN_NOTHING = {
     "a section's cells_per_spot": cell("cells_per_spot", 5, 12),
     "a section's path": _move_file,
     "a section's name": _rename_section,
+    "section_table": _describe_in_a_table,
     "lost records": _lose_records_and_edit,
     "samples": _copy_of("config/samples.tsv", "samples"),
     "reference.path": _copy_of("reference.h5ad", "reference.path"),
@@ -183,6 +191,7 @@ TRAIN_NOTHING = {
         "spots.min_counts": [2],
         "spots.round_counts": [True],
         "spots.hd_bin_um": [8],
+        "spots.segmented": [True],
         "chunking.memory_gb": [9, 10],
         "mapping.device": ["auto"],
         "mapping.pilot": [{"spots": 60, "stock": True}],
@@ -232,6 +241,7 @@ MAY_TRAIN = {
         "genes.cell_percentage_cutoff2": [0.2],
         "spots.layer": ["doubled"],
         "spots.exclude": ["left_out.csv"],
+        "spots.exclude_sections": [["B"]],
         "mapping.cells_per_spot": [5, 11],
         "mapping.detection_alpha": [200],
         "mapping.max_steps": [5, 6],

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from spotatlas.atlas.format import SignatureOrigin
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Chunking, Genes, MappingModel, Nuclei, Reference
+from spotatlas.config.limits import MIN_SHARED_GENES
 from spotatlas.config.sheet import SheetColumns, assay_warnings, by_section
 from spotatlas.core.errors import UserError
 from spotatlas.core.files import write_csv
@@ -17,17 +17,18 @@ from spotatlas.core.messages import choices
 from spotatlas.core.stage import stage
 from spotatlas.inputs.genes.matching import GeneMatch, match_genes
 from spotatlas.inputs.sections.store import SectionStore
-from spotatlas.inputs.tables.signature_table import read_signatures
 from spotatlas.plan import costs
 from spotatlas.plan.budget import Budget, fewest_chunks
 from spotatlas.plan.chunks import assign_chunks, assign_seams
 from spotatlas.plan.extension import extension_warnings, finished_chunks, match_finished_genes
+from spotatlas.plan.filled_genes import filled_genes
 from spotatlas.plan.fingerprints import add_fingerprints
 from spotatlas.plan.nuclei import match_nuclei
+from spotatlas.plan.plausibility import plausibility_warnings
 from spotatlas.plan.reference_overview import ReferenceOverview
 from spotatlas.plan.schema import Assay, Chunk, Device, Plan
 from spotatlas.plan.selection import Selection
-from spotatlas.plan.survey import survey
+from spotatlas.plan.survey import Survey, survey
 
 _DEVICES: tuple[Device, ...] = ("cpu", "cuda")
 
@@ -56,12 +57,11 @@ def plan_chunks(
     if extended:
         overview = ReferenceOverview.of_table(str(mapping.extend), extended.signatures, extended.signature_origin)
     elif reference.signatures:
-        table = read_signatures(reference.signatures)
-        overview = ReferenceOverview.of_table(reference.signatures, table, SignatureOrigin(method="given"))
+        overview = ReferenceOverview.of_given(reference)
     else:
         overview = ReferenceOverview.of_cells(summary[0], reference, genes, seed=seed)
     store = SectionStore(sections)
-    request = _Request(by_section(sheet), section_key, min_counts, mapping, nuclei, chunking, seed, budget)
+    request = _Request(by_section(sheet), section_key, genes, min_counts, mapping, nuclei, chunking, seed, budget)
     made, chosen = _make_plan(request, store, overview, extended)
     add_fingerprints(made, chosen, overview, extended)
     chosen.save(selection)
@@ -75,6 +75,7 @@ def plan_chunks(
 class _Request:
     sheet: pd.DataFrame
     section_key: str
+    genes: Genes
     min_counts: int
     mapping: MappingModel
     nuclei: Nuclei
@@ -92,8 +93,10 @@ def _make_plan(
 
     chunks: list[Chunk] = []
     assays, kept, dropped = [], [], [store.excluded]
-    for name, match in matches.items():
-        found = survey(store, match, min_counts=request.min_counts)
+    for name in matches:
+        is_fixed = bool(extended and extended.model_of(name))
+        match, found = _measured(request, store, reference, name, matches[name], is_fixed=is_fixed)
+        matches[name] = match
         spots = found.kept.assign(assay=name, seam_chunk="")
         spots["chunk"] = finished_chunks(extended, spots) if extended else ""
         new = spots[spots["chunk"] == ""]
@@ -169,12 +172,40 @@ def _make_plan(
             *(assay_warnings(request.sheet)),
             *store.warnings,
             *reference.warnings,
-            *(warning for match in matches.values() for warning in match.warnings),
+            *dict.fromkeys(warning for match in matches.values() for warning in match.warnings),
             *nuclei_warnings,
             *(extension_warnings(extended, store.names) if extended else []),
         ],
     )
     return plan, selection
+
+
+def _measured(
+    request: _Request,
+    store: SectionStore,
+    reference: ReferenceOverview,
+    assay: str,
+    match: GeneMatch,
+    *,
+    is_fixed: bool,
+) -> tuple[GeneMatch, Survey]:
+    """The match without the genes that were filled with zeros, unless a finished atlas has fixed its genes."""
+    found = survey(store, match, min_counts=request.min_counts)
+    notes: list[str] = []
+    if request.genes.drop_unmeasured:
+        filled, notes = filled_genes(found, reference, match.names)
+    if notes and is_fixed:
+        notes = [note.replace("left out", "mapping.extend has to keep", 1) for note in notes]
+    elif notes:
+        match = match.without(filled, step="filled with zeros where they were not measured")
+        if len(match.names) < MIN_SHARED_GENES:
+            raise UserError(
+                *notes, f"That leaves {len(match.names)} genes, and at least {MIN_SHARED_GENES} are needed."
+            )
+        reference.refuse_silent_types(match.names, assay)
+        found = survey(store, match, min_counts=request.min_counts)
+    doubts = plausibility_warnings(reference, match.names, found)
+    return replace(match, warnings=[*match.warnings, *notes, *doubts]), found
 
 
 def _match_assays(

@@ -16,6 +16,7 @@ def describe(plan: Plan) -> str:
     lines = [
         f"{counted(plan.n_spots, 'spot')} in {counted(n_sections, 'section')}, "
         f"and {counted(len(plan.cell_types), 'cell type')} from {plan.reference}.",
+        f"Cell types: {listing(plan.cell_types, most=len(plan.cell_types))}.",
         f"The {plan.engine} engine trains on {'a GPU' if plan.device == 'cuda' else 'the CPU'} "
         f"with {plan.memory_gb:g} GiB ({_MEMORY[plan.memory_source]}).",
     ]

@@ -1,6 +1,6 @@
 """What the plan needs to know of the signatures, before they exist."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +13,7 @@ from spotatlas.core.digests import digest
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import listing
 from spotatlas.inputs.reference.summary import ReferenceSummary
-from spotatlas.inputs.tables.signature_table import signature_genes
+from spotatlas.inputs.tables.signature_table import signature_genes, signatures_and_notes
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,17 @@ class ReferenceOverview:
         return cls(
             file, list(table.columns), signature_genes(table), table.to_numpy(), origin, digest(table.to_numpy())
         )
+
+    @classmethod
+    def of_given(cls, reference: Reference) -> Self:
+        file = str(reference.signatures)
+        table, notes = signatures_and_notes(file)
+        if named := [name for name in [*reference.rename_types, *reference.exclude_types] if name in table]:
+            notes.append(
+                f"{file}: the type {listing(named)} is used as it is, since reference.rename_types and exclude_types "
+                "apply only to the cells of reference.path. Rename or delete its column."
+            )
+        return replace(cls.of_table(file, table, SignatureOrigin(method="given")), warnings=notes)
 
     @classmethod
     def of_cells(cls, summary_file: Path, reference: Reference, genes: Genes, *, seed: int) -> Self:

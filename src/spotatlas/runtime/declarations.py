@@ -60,8 +60,8 @@ def _rows_and_files(sheet: str) -> tuple[pd.DataFrame, dict[str, list[str]]]:
     aggregations = {path: run.aggregation for path, found in runs.items() for run in found if run.aggregation}
     if is_folder and not aggregations:
         raise UserError(
-            f"{sheet} is a folder, but has no matrix with an aggregation.csv, as `spaceranger aggr` writes. Set `samples` "
-            "to a sample sheet that lists the sections."
+            f"{sheet} is a folder, but has no matrix with an aggregation.csv, as `spaceranger aggr` writes. Set "
+            "`samples` to a sample sheet that lists the sections."
         )
     files = {path: files_of(found) if found else source_files(path) for path, found in runs.items()}
     return with_libraries(rows, aggregations, source=sheet) if aggregations else rows, files

@@ -207,8 +207,8 @@ class _Intake:
         if is_suspect:
             self.warnings.append(
                 f"Section '{section.name}': {source.positions_file} puts {counted(len(outside), 'spot')} outside the "
-                f"tissue, although {n_rich:,} of them have more counts than half of those inside. They are dropped, and "
-                f"listed. Check that the positions and the counts of {source.file.name} come from the same run."
+                f"tissue, although {n_rich:,} of them have more counts than half of those inside. They are dropped, "
+                f"and listed. Check that the positions and the counts of {source.file.name} come from the same run."
             )
         if is_suspect or not section.has_glass:
             section.dropped |= dict.fromkeys(section.outside, "outside the tissue (in_tissue is 0)")

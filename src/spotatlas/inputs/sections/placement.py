@@ -16,7 +16,7 @@ _CORNER = 0.3  # the lowres scale on a hires image leaves every spot within this
 
 @dataclass(frozen=True)
 class Pictures:
-    images: dict[str, tuple[str, Callable[[], Image]]]
+    images: Mapping[str, tuple[str, Callable[[], Image]]]
     """For `lowres` and `hires`: what to call the image in a message, and how to read it, at the scale 1."""
     factors: Mapping[str, Any]
     """As in scalefactors_json.json."""
@@ -40,7 +40,8 @@ def add_image(section: RawSection, pictures: Pictures) -> list[str]:
     if side < _THUMBNAIL_SIDE or not len(xy):
         return []
     fault = _fault(section.image, xy)
-    if other in placed and not _fault(placed[other], xy):
+    # Any spots fit on an image at a smaller scale, so its size must speak for the other name as well.
+    if other in placed and (side > 1.2 * _LOWRES_SIDE) == (other == "hires") and not _fault(placed[other], xy):
         sides = {key: _LOWRES_SIDE * image.scale / placed["lowres"].scale for key, image in placed.items()}
         if fault or abs(side / sides[other] - 1) < 0.02 < abs(side / sides[size] - 1):
             section.image = placed[other]
@@ -49,8 +50,8 @@ def add_image(section: RawSection, pictures: Pictures) -> list[str]:
                 f"image and not its {size} one. It is shown at the {other} scale."
             ]
     return [
-        f"Section '{section.name}': {fault} {name}. The estimates are not affected, but check that the image, the scale "
-        "factors and the positions come from the same run."
+        f"Section '{section.name}': {fault} {name}. The estimates are not affected, but check that the image, the "
+        "scale factors and the positions come from the same run."
     ] * bool(fault)
 
 

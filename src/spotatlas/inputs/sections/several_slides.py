@@ -14,10 +14,12 @@ _SLIDE_COLUMN = re.compile(
     r"(original_)?(section|library|sample|slide|slice|batch|capture.?area)(.?(id|name))?|orig.ident", re.I
 )
 # A barcode of Visium or HD, or any name that ends in -1. What surrounds it tells the slides of a merged file apart.
-_BARCODE = r"([ACGTN]{12,}|s_\d+um_\d+_\d+|cellid_\d+|^[^-]{4,}(?=-\d))"
+_BARCODE = re.compile(r"[ACGTN]{12,}|s_\d+um_\d+_\d+|cellid_\d+")
+_NUMBERED = re.compile(r"[^-]{4,}(?=-\d)")
 _CURE = (
-    "Each slide needs a section of its own. Give their own folders; or set `samples` to the merged file, and section_key "
-    "to the column that tells them apart; or, for `spaceranger aggr`, put aggregation.csv beside the matrix."
+    "Each slide needs a section of its own. Give their own folders; or set `samples` to the merged file, and "
+    "section_key to the column that tells them apart; or, for `spaceranger aggr`, put aggregation.csv beside the "
+    "matrix."
 )
 _FEWEST_SPOTS = 5
 
@@ -25,13 +27,11 @@ _FEWEST_SPOTS = 5
 def check_one_slide(section: RawSection, file: object) -> list[str]:
     """Refuse what is certain, and return a warning for what is likely."""
     barcodes, xy = section.spots["barcode"], section.spots[["x", "y"]]
-    core = barcodes.str.extract(r"([ACGTN]{12,})", expand=False).fillna(barcodes.str.extract(_BARCODE, expand=False))
-    affixes = pd.Series(
-        [name.replace(part, "...") for name, part in zip(barcodes, core, strict=True) if pd.notna(part)]
-    )
+    core = barcodes.map(_core)
+    affixes = pd.Series([name.replace(part, "...") for name, part in zip(barcodes, core, strict=True) if part])
     forms = affixes.value_counts().loc[lambda sizes: sizes >= max(_FEWEST_SPOTS, sizes.max() / 20)]
     has_forms = 1 < len(forms) <= forms.max()
-    if has_forms and (again := core.duplicated() & core.notna()).sum() >= _FEWEST_SPOTS:
+    if has_forms and (again := core.duplicated() & core.ne("")).sum() >= _FEWEST_SPOTS:
         apart = (xy - xy.groupby(core).transform("first"))[again].abs().median()
         if (apart <= (xy.max() - xy.min()) / 2).all():
             raise UserError(
@@ -40,6 +40,11 @@ def check_one_slide(section: RawSection, file: object) -> list[str]:
             )
     sign = (f"its barcodes come as {listing(forms.index)}" if has_forms else "") or _named(section) or _stacked(section)
     return [f"Section '{section.name}' seems to hold several slides: in {file}, {sign}. {_CURE}"] if sign else []
+
+
+def _core(barcode: str) -> str:
+    match = _BARCODE.search(barcode) or _NUMBERED.match(barcode)
+    return match[0] if match else ""
 
 
 def _named(section: RawSection) -> str:

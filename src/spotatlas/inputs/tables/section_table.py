@@ -71,7 +71,7 @@ def check_rows(path: str, rows: Collection[str], *, sections: Collection[str], l
     if missing := [name for name in sections if name not in rows and name not in left_out]:
         hint = f" {choices(missing[0], unused).replace('It has', 'Its other rows are')}" if unused else ""
         raise UserError(
-            f"{path} has no row for the section {listing(missing)}.{hint} Spell the names alike, and give every section "
-            "a row, even if its other cells stay empty."
+            f"{path} has no row for the section {listing(missing)}.{hint} Spell the names alike, and give every "
+            "section a row, even if its other cells stay empty."
         )
     return [f"{path}: no section is named {listing(unused)}, so those rows are ignored."] if unused else []

@@ -12,24 +12,40 @@ from spotatlas.config.limits import MAX_CELL_TYPES, MAX_GENES, MIN_CELL_TYPES, M
 from spotatlas.core.errors import UserError
 from spotatlas.core.files import atomic
 from spotatlas.core.messages import counted, listing
-from spotatlas.core.numbers import read_numbers
+from spotatlas.core.numbers import is_given, read_numbers
 from spotatlas.core.tables import ROWS_SEARCHED_FOR_HEADER, Row, readings, tabulate
-from spotatlas.inputs.genes.names import dates_among, gene_table
+from spotatlas.inputs.genes.names import dates_among, ensembl_id, gene_table
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _GENE_HEADERS = ("gene", "genes")
+_SYMBOL_HEADER = re.compile(r"(gene|hgnc|mgi|feature|external.gene)?.?(symbol|name)?s?", re.I)
+_STATISTIC = re.compile(
+    r"(row|grand|gene|overall)?.?(total|sum|mean|average|median|max|variance|length)s?|base.?mean|entrez.*|gene.?id"
+    r"|p.?val(ue)?(.?adj)?|p.?adj|fdr|(avg.)?log.?2?.?(fc|fold.?change)",
+    re.I,
+)
 _MOST_VALUES_NAMED = 5
 
 
 def read_signatures(path: str | Path) -> pd.DataFrame:
     """Genes x cell types, as floats."""
+    return signatures_and_notes(path)[0]
+
+
+def signatures_and_notes(path: str | Path) -> tuple[pd.DataFrame, list[str]]:
+    """The same, and a note on the columns that are no cell types."""
     header, rows = _header_and_rows(path)
     position = _gene_column(header, rows)
-    types = [name for i, name in enumerate(header) if name and i != position]
-    _check_size(path, n_genes=len(rows), n_types=len(types))
+    others = [name for i, name in enumerate(header) if name and i != position and _is_no_type(name, i, rows)]
+    types = [name for i, name in enumerate(header) if name and i != position and name not in others]
+    _check_size(path, n_genes=len(rows), n_types=len(types), others=others)
     header[position] = " "  # cells are trimmed, so no type has this name
     text = tabulate(path, header, rows)
     genes = text.pop(" ")
+    if partner := _other_name(genes, text[others]):
+        others.remove(partner)
+        genes = _joined(genes, text[partner])
+    text = text[types]
     problems = [
         f"{path}, line {line}: the gene has no name. Name it, or delete the row."
         for line in genes.index[genes == ""][:1]
@@ -42,7 +58,8 @@ def read_signatures(path: str | Path) -> pd.DataFrame:
     problems += _value_problems(path, table, text)
     if problems:
         raise UserError(*problems)
-    return table
+    note = f"{path}: left out the column {listing(others, most=20)}, which does not hold a cell type's mean counts."
+    return table, [note] if others else []
 
 
 def write_signatures(table: pd.DataFrame, path: str | Path) -> None:
@@ -83,17 +100,50 @@ def _header_and_rows(path: str | Path) -> tuple[list[str], list[Row]]:
 
 
 def _gene_column(header: list[str], rows: list[Row]) -> int:
-    """The first, unless it holds numbers and a later one is headed `gene`, as when R adds row numbers."""
+    """The one headed `gene`, or else the first. A type may be called so too."""
     headed = [i for i, name in enumerate(header) if name.lower() in _GENE_HEADERS]
-    return headed[0] if headed and all(_NUMBER.fullmatch(row.cells[0]) for row in rows) else 0
+    if headed and all(_NUMBER.fullmatch(row.cells[0]) for row in rows):
+        return headed[0]
+    return next((i for i in headed if _is_no_type(header[i], i, rows)), 0)
+
+
+def _is_no_type(name: str, position: int, rows: list[Row]) -> bool:
+    """Whether a column holds text, nothing, or a statistic of the genes. A type with a few words in it is an error."""
+    cells = pd.Series(
+        [row.cells[position] for row in rows[:: 1 + len(rows) // 500] if position < len(row.cells)], dtype=object
+    )
+    given = cells[is_given(cells)]
+    is_text = 2 * sum(bool(_NUMBER.fullmatch(cell.replace(" ", ""))) for cell in given) <= len(given)
+    return bool(rows) and (is_text or bool(_STATISTIC.fullmatch(name)))
+
+
+def _are_ids(names: pd.Series) -> bool:
+    return bool(names.map(ensembl_id).ne("").mean() > 0.5)
+
+
+def _other_name(genes: pd.Series, others: pd.DataFrame) -> str | None:
+    """The column of symbols beside one of Ensembl IDs, or the reverse."""
+    if _are_ids(genes):
+        return next((key for key in others if _SYMBOL_HEADER.fullmatch(key) and not _are_ids(others[key])), None)
+    return (
+        None
+        if genes.str.contains("|", regex=False).any()
+        else next((key for key in others if _are_ids(others[key])), None)
+    )
+
+
+def _joined(first: pd.Series, second: pd.Series) -> pd.Series:
+    symbols, ids = (second, first) if _are_ids(first) else (first, second)
+    return (symbols.where(is_given(symbols), "") + "|" + ids.where(ids.map(ensembl_id).ne(""), "")).str.strip("|")
 
 
 def _has_no_numbers(row: Row) -> bool:
     return not any(map(_NUMBER.fullmatch, row.cells))
 
 
-def _check_size(path: str | Path, *, n_genes: int, n_types: int) -> None:
+def _check_size(path: str | Path, *, n_genes: int, n_types: int, others: list[str]) -> None:
     size = f"{path} has {counted(n_genes, 'row')} and {counted(n_types, 'column')} of values"
+    size += f" (not counting {listing(others)}, without mean counts)" if others else ""
     if n_types > n_genes and n_types >= MIN_SHARED_GENES:
         raise UserError(f"{size}, so it looks transposed. Put genes in rows and cell types in columns.")
     if not MIN_CELL_TYPES <= n_types <= MAX_CELL_TYPES:
@@ -106,8 +156,8 @@ def _value_problems(path: str | Path, table: pd.DataFrame, text: pd.DataFrame) -
     values = table.to_numpy()
     wordy = np.isnan(values).all(axis=0)
     problems = [
-        f"{path}: the column '{name}' holds no numbers ({listing(text[name][:2])}). Keep only a first column of gene "
-        "names, and a column for each cell type."
+        f"{path}: the column '{name}' holds no plain numbers ({listing(text[name][:2])}). Write them as 0 or 1234.5, "
+        "with no thousands separator."
         for name in table.columns[wordy]
     ]
     bad = np.argwhere(~(np.isfinite(values) & (values >= 0)) & ~wordy)
