@@ -1,14 +1,17 @@
+import shutil
+
 import pytest
 import yaml
 
+from tests.manual import shell
 from tests.project import ROOT, Project
 
-# What snakedeploy writes, with a path in place of the repository's address.
-DEPLOYED = f"""
+# What snakedeploy writes, with a local repository in place of GitHub's.
+DEPLOYED = """
 configfile: "config/config.yaml"
 
 module spotatlas_workflow:
-    snakefile: "{ROOT}/workflow/Snakefile"
+    snakefile: gitfile("{repository}", path="workflow/Snakefile", tag="release")
     config: config
 
 use rule * from spotatlas_workflow
@@ -25,6 +28,9 @@ def test_the_repository_has_what_the_snakemake_catalogue_looks_for():
 
 @pytest.mark.slow
 def test_a_deployed_workflow_plans_to_reach_the_report(tmp_path):
-    project = Project(tmp_path, n_genes=200).add_section("A", 20)
-    (tmp_path / "Snakefile").write_text(DEPLOYED)
+    repository, project = tmp_path / "repository", Project(tmp_path / "project", n_genes=200).add_section("A", 20)
+    shutil.copytree(ROOT / "workflow", repository / "workflow")
+    commit = "git -c user.name=test -c user.email=test@example.org commit --message release"
+    shell(f"git init\ngit add workflow\n{commit}\ngit tag release", repository)
+    (project.folder / "Snakefile").write_text(DEPLOYED.format(repository=repository))
     assert {"ingest", "export_tables", "report"} <= project.due()
