@@ -16,6 +16,8 @@ if Path("config/config.yaml").exists():
 include: "rules/common.smk"
 include: "rules/freshness.smk"
 include: "rules/resources.smk"
+include: "rules/slurm.smk"
+include: "rules/execution.smk"
 include: "rules/inputs.smk"
 include: "rules/plan.smk"
 include: "rules/train.smk"
@@ -25,6 +27,7 @@ include: "rules/analysis.smk"
 include: "rules/exports.smk"
 include: "rules/report.smk"
 include: "rules/pilot.smk"
+include: "rules/probe.smk"
 
 
 rule all:
@@ -47,7 +50,7 @@ last_words = LastWords(report="results/report.html", qc="results/qc.json", pilot
 
 onstart:
     forget_failures("logs")
-    without_traceback(requests.training_partition)  # fail now, not after the inputs have been read
+    check_cluster()
 
 
 onsuccess:

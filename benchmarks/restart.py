@@ -20,7 +20,7 @@ process = subprocess.Popen(
 time.sleep(0.7 * seconds)
 os.killpg(process.pid, signal.SIGKILL)
 process.wait()
-restart = killed.run("--unlock") + killed.run("atlas", "--rerun-incomplete")
+restart = killed.run("atlas")
 
 difference = np.abs(killed.atlas().obsm["cells"] - whole.atlas().obsm["cells"]).max(axis=None)
 print(

@@ -2,13 +2,9 @@ from snakemake.exceptions import IncompleteCheckpointException
 
 from spotatlas.core.units import GIB
 from spotatlas.runtime.gpus import visible_gpus
-from spotatlas.runtime.resources import Requests, megabytes
+from spotatlas.runtime.resources import Requests
 
-requests = Requests(
-    settings,
-    under_slurm=lambda: workflow.remote_exec or workflow.non_local_exec,
-    submitting=lambda: workflow.non_local_exec and not workflow.remote_exec,
-)
+requests = Requests(settings, in_job=workflow.remote_exec)
 
 # Locally, as many training jobs run at once as there are GPUs for them.
 LOCAL_GPUS = len(visible_gpus())
@@ -28,63 +24,83 @@ def from_plan(size, *, until_then):
         return until_then
 
 
+def job_title(rule_name, wildcards):
+    return " ".join([rule_name, *wildcards])
+
+
+def sized_job(needed_bytes, minutes, gpus):
+    """The first two are functions of the wildcards."""
+
+    def sized(request, need):
+        return lambda wildcards, attempt, rulename: request(
+            need(wildcards), gpus=gpus, job=job_title(rulename, wildcards), attempt=attempt
+        )
+
+    def placed(name):
+        return lambda wildcards: without_traceback(requests.resources, gpus).get(name)
+
+    mem_mb = sized(requests.megabytes, needed_bytes)
+    return {name: placed(name) for name in sorted(requests.resource_names(gpus))} | dict(
+        mem_mb=mem_mb,
+        runtime=sized(requests.minutes, minutes),
+        # These two executors do not read Snakemake's own names for memory and threads.
+        htcondor_request_mem_mb=lambda wildcards, attempt, rulename: (
+            mem_mb(wildcards, attempt, rulename) if requests.executor == "htcondor" else None
+        ),
+        threads=lambda wildcards, threads: threads if requests.executor == "sge" else None,
+    )
+
+
 def cpu_job(gib, minutes):
     """Resources of a job without a GPU. `gib` is a number, or a function that gives one."""
-    return dict(
-        mem_mb=lambda wildcards, attempt: megabytes(GIB * (gib() if callable(gib) else gib), attempt),
-        runtime=lambda wildcards, attempt: requests.minutes(minutes, attempt),
-        slurm_account=lambda wildcards: settings.cluster.account,
-        slurm_partition=lambda wildcards: settings.cluster.partition,
-    )
+    return fixed_job(gib, minutes, gpus=0)
 
 
-def gpu_job(gpus):
-    """What a training job adds to them."""
-    return dict(
-        gpu=lambda wildcards: gpus or None,
-        gpu_model=lambda wildcards: settings.cluster.gpu_model if gpus else None,
-        constraint=lambda wildcards: settings.cluster.constraint if gpus else None,
-        slurm_partition=lambda wildcards: without_traceback(requests.training_partition),
-        nodes=1,
-        under_slurm=lambda wildcards: int(requests.under_slurm()),
-        device=settings.mapping.device,
-    )
+def fixed_job(gib, minutes, gpus):
+    return sized_job(lambda wildcards: GIB * (gib() if callable(gib) else gib), lambda wildcards: minutes, gpus)
+
+
+# What the script of a job that trains needs to know.
+TRAINING = dict(on_cluster=lambda wildcards: int(requests.on_cluster), device=settings.mapping.device)
 
 
 def plan_job():
     """The plan is sized to the device that will train."""
-    return cpu_job(3, minutes=120) | dict(
-        under_slurm=lambda wildcards: int(requests.under_slurm()),
-        device=lambda wildcards: settings.device_under_slurm if requests.under_slurm() else settings.mapping.device,
-    )
+    device = lambda wildcards: settings.device_on_cluster if requests.on_cluster else settings.mapping.device
+    return cpu_job(3, minutes=120) | TRAINING | dict(device=device)
 
 
 def chunk_job():
-    def mem_mb(wildcards, attempt):
-        def size(plan):
-            return without_traceback(requests.chunk_megabytes, plan, plan.chunk(wildcards.chunk), attempt)
+    def needed_bytes(wildcards):
+        return from_plan(lambda plan: without_traceback(requests.chunk_bytes, plan, plan.chunk(wildcards.chunk)), until_then=0)
 
-        return from_plan(size, until_then=0)
+    def minutes(wildcards):
+        return from_plan(lambda plan: requests.chunk_minutes(plan.chunk(wildcards.chunk)), until_then=0)
 
-    def runtime(wildcards, attempt):
-        return from_plan(lambda plan: requests.chunk_minutes(plan.chunk(wildcards.chunk), attempt), until_then=0)
-
-    return cpu_job(0, 0) | gpu_job(settings.requested_gpus) | dict(mem_mb=mem_mb, runtime=runtime, ranks=settings.mapping.gpus)
+    return sized_job(needed_bytes, minutes, settings.requested_gpus) | TRAINING | dict(ranks=settings.mapping.gpus)
 
 
 def regression_job():
     if settings.reference.method == "cell2location":
-        return cpu_job(lambda: 4 + 6 * given.reference_gib(), minutes=480) | gpu_job(REGRESSION_GPUS)
+        return fixed_job(lambda: 4 + 6 * given.reference_gib(), 480, REGRESSION_GPUS) | TRAINING
     return cpu_job(4, minutes=120) | dict(device="cpu")
 
 
 def pilot_job():
     gib, minutes = (8, 720) if settings.mapping.pilot.stock else (4, 120)
-    return cpu_job(gib, minutes) | gpu_job(ONE_GPU)
+    return fixed_job(gib, minutes, ONE_GPU) | TRAINING
+
+
+def probe_job():
+    """Placed as a chunk's is."""
+    ranks = settings.mapping.gpus
+    return fixed_job(2 + 2 * ranks, 10, settings.requested_gpus) | TRAINING | dict(ranks=ranks)
 
 
 def threads_beside(gpus):
-    return lambda wildcards: requests.threads(gpus, local_gpus=LOCAL_GPUS, local_cores=lambda: workflow.cores)
+    return lambda wildcards: without_traceback(
+        lambda: requests.threads(gpus, local_gpus=LOCAL_GPUS, local_cores=lambda: workflow.cores)
+    )
 
 
 def atlas_gib():

@@ -64,9 +64,9 @@ def test_spots_below_min_counts_are_listed(plan):
 def test_a_plan_sized_on_a_login_node_is_not_sent_to_gpus(plan):
     made, _ = plan()
     made.chunks[0].device_bytes["cuda"] = 50 * 2**30
-    requests = Requests(settings(), under_slurm=lambda: True, submitting=lambda: True)
+    requests = Requests(settings(), executor="slurm")
     with pytest.raises(UserError, match=r"Set chunking\.memory_gb"):
-        requests.chunk_megabytes(made, made.chunks[0], attempt=1)
+        requests.chunk_bytes(made, made.chunks[0])
 
 
 def test_nuclei_come_from_a_column_or_a_table(plan, tmp_path):

@@ -8,9 +8,6 @@ from spotatlas.plan.budget import Budget, fewest_chunks
 from spotatlas.plan.chunks import assign_chunks, assign_seams
 from spotatlas.plan.costs import Shape, device_bytes, minutes
 from spotatlas.runtime.memory import find_budget
-from spotatlas.runtime.resources import Requests
-from spotatlas.runtime.slurm import choose_gpu_partition
-from tests.config.test_settings import settings
 
 ATLAS = Shape(spots=500_000, genes=12_000, types=30, sections=200, distinct_counts=10**7)
 
@@ -71,13 +68,13 @@ def test_a_plan_that_cannot_work_says_what_to_change(budget, max_spots, message)
 
 def test_memory_is_stated_or_assumed_under_slurm_and_else_detected_once(tmp_path):
     kept = tmp_path / "memory.json"
-    assert find_budget(None, asked="cuda", under_slurm=True, kept=kept) == Budget("cuda", 10, "assumed")
-    assert find_budget(40, asked="cuda", under_slurm=True, kept=kept).gib == 40
+    assert find_budget(None, asked="cuda", on_cluster=True, kept=kept) == Budget("cuda", 10, "assumed")
+    assert find_budget(40, asked="cuda", on_cluster=True, kept=kept).gib == 40
     assert not kept.exists()
 
-    assert find_budget(None, asked="cpu", under_slurm=False, kept=kept).gib > 0
+    assert find_budget(None, asked="cpu", on_cluster=False, kept=kept).gib > 0
     kept.write_text('{"cpu": 3.5}')
-    assert find_budget(None, asked="cpu", under_slurm=False, kept=kept) == Budget("cpu", 3.5, "detected")
+    assert find_budget(None, asked="cpu", on_cluster=False, kept=kept) == Budget("cpu", 3.5, "detected")
 
 
 @pytest.mark.parametrize(
@@ -87,15 +84,3 @@ def test_memory_is_stated_or_assumed_under_slurm_and_else_detected_once(tmp_path
 )
 def test_the_expected_time_is_a_little_above_that_of_the_benchmarks(shape, measured_step):
     assert 1 < 60 * minutes("fused", "cpu", shape, max_steps=1000) / (1000 * measured_step) < 1.7
-
-
-def test_a_retry_asks_for_more_time_up_to_the_sites_limit():
-    requests = Requests(settings(cluster={"max_minutes": 100}), under_slurm=lambda: True, submitting=lambda: True)
-    assert [requests.minutes(30, attempt) for attempt in (1, 2, 3)] == [30, 60, 100]
-
-
-def test_the_gpu_partition_is_the_default_or_the_only_one():
-    assert choose_gpu_partition({"a": True, "main*": True}) == "main"
-    assert choose_gpu_partition({"main*": False, "gpu": True}) == "gpu"
-    with pytest.raises(UserError, match="no partition with GPUs"):
-        choose_gpu_partition({"main*": False})

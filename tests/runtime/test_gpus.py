@@ -49,7 +49,7 @@ def a_whole_and_a_divided_card(monkeypatch):
 )
 def test_a_card_or_a_mig_slice_is_planned_as_a_gpu_of_its_own_size(monkeypatch, tmp_path, named, gib, source):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", named)
-    assert find_budget(None, asked="auto", under_slurm=False, kept=tmp_path / "kept") == Budget("cuda", gib, source)
+    assert find_budget(None, asked="auto", on_cluster=False, kept=tmp_path / "kept") == Budget("cuda", gib, source)
 
 
 @pytest.mark.usefixtures("a_whole_and_a_divided_card")
@@ -57,7 +57,7 @@ def test_each_slice_can_take_a_job_and_hidden_gpus_are_not_planned_for(monkeypat
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     assert gpus.visible_gpus() == ["GPU-aaaa", "MIG-cccc", "MIG-dddd"]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert find_budget(None, asked="auto", under_slurm=False, kept=tmp_path / "kept").device == "cpu"
+    assert find_budget(None, asked="auto", on_cluster=False, kept=tmp_path / "kept").device == "cpu"
 
 
 def test_a_job_says_that_it_waits_for_gpus_and_takes_the_free_ones(monkeypatch, tmp_path):

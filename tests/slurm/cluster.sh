@@ -2,7 +2,9 @@
 # Runs a command beside a real, throw-away Slurm:  tests/slurm/cluster.sh pytest -m slurm
 #
 # Like most sites, the cluster has a default partition without GPUs (cpu). Its other node has two fake ones, in the
-# partitions gpu and urgent, which pre-empts gpu. There are no cgroups: memory limits are kept by polling.
+# partitions gpu, scavenge and urgent. That last one pre-empts the others: Slurm requeues the jobs of gpu, and cancels
+# those of scavenge, which is hidden and open only to the account gpulab. A test can switch on the rules of
+# job_submit.lua. There are no cgroups: memory limits are kept by polling.
 #
 # slurmdbd and srun cannot be told where to listen, so everything runs in a network namespace that has only loopback.
 # A process namespace ends every daemon and job when the command ends, and a mount namespace puts the configuration
@@ -62,23 +64,27 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 JobAcctGatherType=jobacct_gather/linux
 JobAcctGatherFrequency=task=1
 JobAcctGatherParams=OverMemoryKill
-KillWait=5
+KillWait=2
+MinJobAge=5
 ReturnToService=2
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 GresTypes=gpu
+JobSubmitPlugins=lua
+AccountingStorageEnforce=associations,limits,qos
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStoragePass=$state/munge.sock
 AccountingStorageTRES=gres/gpu
 AccountingStoreFlags=job_comment
-NodeName=DEFAULT CPUs=16 RealMemory=32000
-NodeName=cpu1 NodeHostname=$host NodeAddr=127.0.0.1 Port=6821
-NodeName=gpu1 NodeHostname=$host NodeAddr=127.0.0.1 Port=6822 Gres=gpu:fake:2
+NodeName=cpu1 NodeHostname=$host NodeAddr=127.0.0.1 Port=6821 CPUs=6 RealMemory=32000
+NodeName=gpu1 NodeHostname=$host NodeAddr=127.0.0.1 Port=6822 CPUs=16 RealMemory=16000 Gres=gpu:fake:2
 PartitionName=cpu Nodes=cpu1 Default=YES
-PartitionName=gpu Nodes=gpu1
+PartitionName=gpu Nodes=gpu1 MaxTime=10:00:00
+PartitionName=scavenge Nodes=gpu1 Hidden=YES PreemptMode=CANCEL AllowAccounts=gpulab
 PartitionName=urgent Nodes=gpu1 PriorityTier=10
 CONF
+cp "$(dirname "$0")/job_submit.lua" /etc/slurm/
 (umask 077 && cat >/etc/slurm/slurmdbd.conf) <<CONF
 $shared
 DbdHost=localhost
@@ -112,6 +118,16 @@ mariadb-install-db "${database[@]}" --skip-test-db >"$state/log/install" 2>&1
 daemon mariadbd "mariadb-admin --no-defaults --socket=$state/db.sock ping" \
     mariadbd "${database[@]}" --skip-networking --socket="$state/db.sock" --innodb-flush-log-at-trx-commit=0
 daemon slurmdbd "ss -Hltn | grep :6819" env MYSQL_UNIX_PORT="$state/db.sock" slurmdbd -D
+sacctmgr --immediate >"$state/log/accounts" 2>&1 <<ACCOUNTS
+add cluster test
+add qos brief MaxWall=45
+add qos cards
+add qos long MaxWall=900 Flags=PartitionTimeLimit
+add account cpulab QOS=brief
+add account gpulab QOS=cards,long DefaultQOS=cards
+add user root Account=cpulab,gpulab
+exit
+ACCOUNTS
 daemon slurmctld "ss -Hltn | grep :6817" slurmctld -D
 for node in cpu1 gpu1; do
     daemon "$node" "sinfo --noheader --nodes=$node --format=%T | grep -x idle" slurmd -D -N "$node"

@@ -1,137 +1,211 @@
-"""`--profile slurm-gpu` on a real Slurm. Its GPUs are fake, so jobs ask for them and train on the CPU."""
+"""`--profile slurm-gpu` on a real Slurm. Its GPUs are fake, so jobs ask for them and train on the CPU.
 
-import io
+Every job starts Snakemake twice, so each test sends only the rules that it is about. With SPOTATLAS_SLURM=all, the
+first one sends the whole workflow.
+"""
+
 import json
 import os
+import re
 import shutil
-import subprocess
-import time
+import signal
+from types import SimpleNamespace
 
-import pandas as pd
 import pytest
 import yaml
 
-from spotatlas.plan import costs
 from tests.manual import commands, shell
 from tests.project import Project
+from tests.slurm.admin import ON_THE_TEST_SLURM, attempts, pre_empt, running, site_rules, slurm, until
 
-pytestmark = [
-    pytest.mark.slurm,
-    pytest.mark.xdist_group("slurm"),
-    pytest.mark.skipif(
-        not (os.environ.get("SPOTATLAS_TEST_SLURM") or os.environ.get("CI")),
-        reason="no test Slurm: tests/slurm/cluster.sh starts one, as root",
-    ),
-]
+pytestmark = ON_THE_TEST_SLURM
 PROFILE = "--profile", "slurm-gpu"
-CHECKPOINT = "results/work/checkpoints/[!.]*.pt"
+FIT, CHECKPOINT = "results/work/fits/1.npz", "results/work/checkpoints/[!.]*.pt"
+TWO_ACCOUNTS = {"account": "cpulab", "qos": "brief", "gpu_account": "gpulab", "gpu_qos": "cards"}
 
 
-@pytest.fixture
-def project(tmp_path):
-    project = Project(tmp_path).configure(cluster={"request_gpu": True, "gpu_partition": "gpu"})
-    profile = tmp_path / "slurm-gpu/config.yaml"
-    impatient = {"slurm-init-seconds-before-status-checks": 2, "seconds-between-status-checks": 2}
+@pytest.fixture(scope="module")
+def planned(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("planned"), n_genes=90, n_types=4).add_section("A", 60)
+    project.configure(cluster={"request_gpu": True, "gpu_partition": "gpu"}).run("results/signatures.csv")
+    profile = project.folder / "slurm-gpu/config.yaml"
+    impatient = {"slurm-init-seconds-before-status-checks": 1, "seconds-between-status-checks": 1}
     profile.write_text(yaml.safe_dump(yaml.safe_load(profile.read_text()) | impatient))
     return project
 
 
-def jobs(project):
-    """Every attempt of the project's jobs, from sacct."""
-    time.sleep(2)  # the accounts lag behind the queue
-    fields = "--format=JobID,Comment,Partition,State,AllocTRES,ReqCPUS,ReqMem,Timelimit,WorkDir"
-    listed = subprocess.check_output(["sacct", "--allocations", "--duplicates", "--parsable2", fields], text=True)
-    table = pd.read_csv(io.StringIO(listed), sep="|", dtype=str).fillna("")
-    table = table[table["WorkDir"] == str(project.folder)]
-    return table.assign(
-        rule=table["Comment"].str.extract(r"rule_(.*?)(?:_wildcards.*)?$")[0],
-        gpus=table["AllocTRES"].str.extract(r"gres/gpu=(\d+)")[0].fillna(0).astype(int),
-    )
+@pytest.fixture
+def project(planned, tmp_path):
+    yield planned.copy(tmp_path)
+    slurm("scancel", "--user=root")
 
 
-def test_memory_alone_makes_three_chunks_and_only_training_has_gpus(project):
-    project.use_reference().add_section("A", 300).add_section("B", 300).configure(mapping={"max_steps": 60})
-    project.run("plan")
-    plan = project.json("plan.json")
-    per_spot = costs.device_bytes("fused", "cpu", costs.Shape(1, plan["n_genes"], 5, 2, 0))
-    per_spot -= costs.device_bytes("fused", "cpu", costs.Shape(0, plan["n_genes"], 5, 2, 0))
-    project.configure(chunking={"memory_gb": (plan["chunks"][0]["estimated_bytes"] - 350 * per_spot) / 2**30})
+def test_the_manuals_commands_finish_an_atlas_at_a_site_with_rules_of_its_own(project):
+    project.configure(mapping={"max_steps": 20}, cluster=TWO_ACCOUNTS | {"gpu_partition": None, "gpu_request": "gres"})
+    is_whole = os.environ.get("SPOTATLAS_SLURM") == "all"
+    if is_whole:
+        project.use_reference().configure(chunking={"max_spots": 30})
+        shutil.rmtree(project.results)
+    else:
+        project.run()
+        (project.results / "report.html").unlink()
 
-    shutil.rmtree(project.results)
+    with site_rules("only-gres", "chooses-partition"):
+        shell(commands("sbatch"), project.folder, SBATCH_WAIT="1")
 
-    shell(commands("sbatch"), project.folder, SBATCH_WAIT="1")
-
-    ran = jobs(project).dropna(subset="rule")
+    ran = attempts(project)
     training = ran["rule"].isin(["fit_globals", "fit_chunk"])
     assert set(ran["State"]) == {"COMPLETED"}  # so none passed the memory that it asked for
-    assert ran.loc[training, ["Partition", "gpus"]].to_numpy().tolist() == [["gpu", 1]] * 4
-    assert set(ran.loc[~training, "Partition"]) == {"cpu"}
-    assert not ran.loc[~training, "gpus"].any()
-    assert set(ran.loc[training, "ReqCPUS"]) == {"2"}  # though the job that submitted them had one
-    assert {"ingest", "fit_reference", "merge"} < set(ran["rule"])
-    assert project.atlas().obs["chunk"].value_counts().tolist() == [200] * 3
+    given = ran[["Partition", "Account", "QOS", "gpus"]]
+    assert set(given[~training].itertuples(index=False)) == {("cpu", "cpulab", "brief", 0)}
+    assert given[training].to_numpy().tolist() == [["gpu", "gpulab", "cards", 1]] * 3 * is_whole
+    assert set(ran.loc[training, "ReqCPUS"]) <= {"2"}  # though the job that submitted them had one
     assert (project.results / "report.html").exists()
     assert "Nothing to be done" in shell(commands("on this machine"), project.folder)
-    assert "kernel runs, and equals the reference path" in shell(commands("spotatlas doctor"), project.folder)
 
 
-def test_a_two_gpu_job_runs_once(project):
-    project.add_section("A", 50).configure(mapping={"gpus": 2, "max_steps": 20}, cluster={"gpu_model": "fake"})
-    project.run("results/signatures.csv")
+def test_the_doctors_job_is_sent_as_a_fit_is_and_runs_once_on_two_gpus(project):
+    project.configure(mapping={"gpus": 2}, cluster=TWO_ACCOUNTS | {"gpu_model": "fake"})
 
-    project.run("results/work/fits/1.npz", *PROFILE)
+    printed = shell(commands("spotatlas doctor").splitlines()[0], project.folder)
 
-    assert jobs(project)[["rule", "gpus", "State"]].to_numpy().tolist() == [["fit_chunk", 2, "COMPLETED"]]
-    assert project.log("fit_chunk/1").count("] Process ") == 2
-
-
-def running_job():
-    return subprocess.check_output(
-        ["squeue", "--noheader", "--states=R", "--format=%i", "-p", "gpu"], text=True
-    ).strip()
-
-
-def test_a_fit_survives_out_of_memory_pre_emption_and_its_time_limit(project):
-    project.add_section("A", 300).run("results/signatures.csv")
-    # Understate the memory, without making the plan look new.
-    path, plan = project.results / "plan.json", project.json("plan.json")
-    plan["chunks"][0]["host_bytes"]["cpu"] = 250 * 2**20
-    before = path.stat()
-    path.write_text(json.dumps(plan))
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-
-    process = project.start("results/work/fits/1.npz", *PROFILE)
-    project.wait_for(process, CHECKPOINT)
-    job = running_job()
-    hold_still = ["scancel", "--signal=STOP", job]  # as a slow fit would be, so that it cannot finish first
-    subprocess.run(hold_still, check=True)
-    subprocess.run(["srun", "--partition=urgent", "--gpus=2", "--mem=100", "--chdir=/", "true"], check=True)
-    subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], check=True)  # skip the two minutes' pause
-    project.wait_for(process, "logs/fit_chunk/1.log", "Resuming from step")
-    subprocess.run(hold_still, check=True)
-    subprocess.run(["scontrol", "update", f"JobId={job}", "TimeLimit=1"], check=True)
-    project.finish(process)
-
-    attempts = jobs(project)
-    assert attempts["State"].tolist()[1:] == ["PREEMPTED", "TIMEOUT", "COMPLETED"]
-    assert attempts["State"].iloc[0] in ("OUT_OF_MEMORY", "FAILED", "CANCELLED by 0")
-    assert attempts["ReqMem"].nunique() == 3
-    assert "Resuming from step" in project.log("fit_chunk/1")
-    assert project.fit(1).record.converged
-
-
-def test_a_failed_jobs_own_message_reaches_the_console(project):
-    project.add_section("A", 20).configure(mapping={"device": "auto"}).run("results/signatures.csv")
-    console = project.run("atlas", *PROFILE, "--retries", "0", fails=True)
-    assert "This job should train on a GPU, but PyTorch" in console
-
-
-def test_the_user_chooses_between_several_gpu_partitions(project):
-    console = project.add_section("A", 20).configure(cluster={"gpu_partition": None}).run(*PROFILE, fails=True)
-    assert "several partitions have GPUs (gpu, urgent). Set cluster.gpu_partition" in console
-    assert jobs(project).empty
+    assert "Training jobs: Slurm takes them (partition gpu, account gpulab, qos cards), with up to 16 GiB" in printed
+    assert "ok   numba kernel: runs, and equals the CPU's reference path" in printed
+    assert "ok   Gloo: a sum over 2 ranks comes out right" in printed
+    assert re.search(r"For a bug report: spotatlas .*; Slurm \d.*; torch 2.*; Gloo ok\n$", printed)
+    assert attempts(project)[["rule", "gpus", "Account"]].to_numpy().tolist() == [["probe", 2, "gpulab"]]
+    assert project.log("probe").count("] Process ") == 2
 
 
 def test_the_doctor_finds_a_wrong_partition(project):
     printed = shell("! spotatlas doctor", project.configure(cluster={"gpu_partition": "cpu"}).folder)
     assert "FAIL Partitions: config/config.yaml: the cluster.gpu_partition 'cpu' has no GPUs" in printed
+
+
+def test_a_refusal_reaches_the_console_before_any_job(project):
+    with site_rules("only-gres"):
+        assert "set cluster.gpu_request to gres" in project.run(*PROFILE, fails=True)
+    assert attempts(project).empty
+
+
+def test_a_job_that_holds_a_gpu_uses_it_or_fails_even_if_only_sbatch_knows_of_it(project):
+    project.configure(mapping={"device": "auto"}, cluster={"request_gpu": False, "partition": "gpu"})
+    with site_rules("only-gres"):
+        process = project.start(FIT, *PROFILE, "--retries", "0", environment={"SBATCH_GRES": "gpu:1"})
+        console = project.finish(process, fails=True)
+    assert "logs/fit_chunk/1.log says:\nThis job should train on a GPU, but PyTorch" in console
+    assert attempts(project)["gpus"].tolist() == [1]
+
+
+def test_sbatch_gets_what_the_config_says_and_a_requeued_or_cancelled_job_is_followed(project):
+    slurm("scontrol", "create", "Reservation=course", "Nodes=gpu1,cpu1", "Users=root", "StartTime=now", "Duration=60")
+    extra = ["--hold", "--mail-user 'a lab; $(true)'", "--mail-type=TIME_LIMIT"]
+    project.configure(cluster=TWO_ACCOUNTS | {"gpu_request": "gres", "reservation": "course", "extra": extra})
+    try:
+        with site_rules("only-gres"):
+            process = project.start(FIT, *PROFILE, "--retries", "0")
+            project.wait_for(process, "console.txt", "(fit_chunk 1) waits in the queue (Slurm's reason: JobHeldUser)")
+        job = re.search(r"Slurm job (\d+)", project.console())[1]
+        described = slurm("scontrol", "show", "job", job)
+        slurm("scontrol", "release", job)
+        slurm("scontrol", "requeue", running())
+        project.wait_for(process, "console.txt", "(Slurm's reason: BeginTime)")
+        slurm("scancel", job)
+        console = project.finish(process, fails=True)
+    finally:
+        slurm("scancel", "--user=root")
+        until(lambda: not slurm("squeue", "--noheader"))
+        slurm("scontrol", "delete", "Reservation=course")
+    for asked in ("Account=gpulab", "QOS=cards", "Reservation=course", "gres:gpu:1", "MailUser=a lab; $(true)"):
+        assert asked in described.replace("gres/gpu", "gres:gpu")
+    assert f"Slurm job {job} (fit_chunk 1) was cancelled." in console
+
+
+def understate_memory(project):
+    """Without making the plan look new."""
+    path, plan = project.results / "plan.json", project.json("plan.json")
+    plan["chunks"][0]["host_bytes"]["cpu"] = 150 * 2**20
+    before = path.stat()
+    path.write_text(json.dumps(plan))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def as_an_ordinary_user(folder):
+    """A PATH on which the queue looks as it does to a user. Nothing is hidden from root."""
+    for program in ("squeue", "sinfo"):
+        (folder / program).write_text(f'#!/bin/sh\nexec setpriv --reuid=65534 {shutil.which(program)} "$@"\n')
+        (folder / program).chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+def hold_still(job):
+    """As a slow fit would be, so that it cannot finish first."""
+    slurm("scancel", "--full", "--signal=STOP", job)
+
+
+@pytest.fixture(scope="module")
+def ordeal(planned, tmp_path_factory):
+    """One fit in a hidden partition runs out of memory, then out of time, is pre-empted, and loses its Snakemake."""
+    project = planned.copy(tmp_path_factory.mktemp("ordeal"))
+    understate_memory(project.configure(cluster=TWO_ACCOUNTS | {"gpu_partition": "scavenge"}))
+    commands_folder = tmp_path_factory.mktemp("bin")
+    user = as_an_ordinary_user(commands_folder)
+    process = project.start(FIT, *PROFILE, environment=user)
+    try:
+        jobs = [running()]
+        assert not slurm(commands_folder / "squeue", "--noheader")
+
+        jobs.append(running(but=jobs))
+        hold_still(jobs[-1])
+        slurm("scontrol", "update", f"JobId={jobs[-1]}", "EndTime=now+1")
+
+        jobs.append(running(but=jobs))
+        project.wait_for(process, CHECKPOINT)
+        hold_still(jobs[-1])
+        pre_empt()
+
+        project.wait_for(process, "console.txt", "It is sent again")
+        project.wait_for(process, "logs/fit_chunk/1.log", "Resuming from step")
+        jobs.append(running(but=jobs))
+        hold_still(jobs[-1])
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        first_console = project.console()
+
+        process = project.start(FIT, *PROFILE, environment=user)
+        project.wait_for(process, "console.txt", "So that nothing runs twice")
+        slurm("scancel", "--full", "--signal=CONT", jobs[-1])
+        second_console = project.finish(process)
+    finally:
+        process.kill()
+        process.wait()
+        slurm("scancel", "--user=root")
+    return SimpleNamespace(
+        project=project, jobs=jobs, ran=attempts(project), first=first_console, second=second_console
+    )
+
+
+def test_memory_and_time_each_double_only_after_running_out(ordeal):
+    assert f"Slurm job {ordeal.jobs[0]} (fit_chunk 1) ran out of memory." in ordeal.first
+    assert f"Slurm job {ordeal.jobs[1]} (fit_chunk 1) ran out of time." in ordeal.first
+    asked = re.findall(r"resources: .*runtime=(\d+).* mem_mb=(\d+)", ordeal.first)
+    growth = [(round(int(minutes) / int(asked[0][0])), round(int(mb) / int(asked[0][1]))) for minutes, mb in asked]
+    assert growth == [(1, 1), (1, 2), (2, 2)]
+    assert ordeal.ran["megabytes"].tolist() == [int(mb) for _, mb in [*asked, asked[-1]]]
+
+
+def test_a_job_in_a_hidden_partition_is_seen(ordeal):
+    assert set(ordeal.ran["Partition"]) == {"scavenge"}
+    assert f"Slurm job {ordeal.jobs[0]} (fit_chunk 1) is running." in ordeal.first
+
+
+def test_a_pre_empted_fit_is_sent_again_even_on_its_last_attempt_and_resumes(ordeal):
+    assert ordeal.ran["State"].tolist()[1:] == ["TIMEOUT", "PREEMPTED", "COMPLETED"]
+    assert "Resuming from step" in ordeal.project.log("fit_chunk/1")
+    assert ordeal.project.fit(1).record.converged
+
+
+def test_after_snakemake_is_killed_the_same_command_waits_for_its_job_and_keeps_the_fit(ordeal):
+    assert f"waits for its Slurm jobs {ordeal.jobs[-1]} " in ordeal.second
+    assert "Nothing to be done" in ordeal.second
+    assert ordeal.ran["JobID"].tolist() == ordeal.jobs

@@ -60,8 +60,7 @@ def test_after_kill_9_a_fit_resumes_and_gives_the_same_bits(joint, tmp_path):
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
 
-    project.run("--unlock")
-    project.run("atlas", "--rerun-incomplete")
+    assert "was cut short" in project.run("atlas")
 
     assert "Resuming from step" in project.log("fit_chunk/1")
     np.testing.assert_array_equal(project.atlas().obsm[MEANS], joint.atlas().obsm[MEANS])

@@ -30,7 +30,7 @@ def _doctor(arguments: argparse.Namespace) -> None:
     from spotatlas.cli.doctor import examine
 
     all_passed = True
-    for passed, finding in examine(gpu=arguments.gpu):
+    for passed, finding in examine(gpu=arguments.gpu or bool(arguments.profile), profile=arguments.profile):
         print("ok  " if passed else "FAIL", finding, flush=True)
         all_passed &= passed
     sys.exit(0 if all_passed else 1)
@@ -46,8 +46,9 @@ def main(argv: list[str] | None = None) -> None:
     init.add_argument("--runs", type=Path, help="fill in the sample sheet from this folder of Space Ranger runs")
     init.set_defaults(run=_init)
     commands.add_parser("demo", help="write the simulated data that a new project names").set_defaults(run=_demo)
-    doctor = commands.add_parser("doctor", help="check versions, the config, and Slurm's partitions and account")
-    doctor.add_argument("--gpu", action="store_true", help="also send one tiny job that tries the kernel on a GPU")
+    doctor = commands.add_parser("doctor", help="check versions, the config, and that Slurm takes the jobs")
+    doctor.add_argument("--gpu", action="store_true", help="also send one short job that tries all that a fit needs")
+    doctor.add_argument("--profile", help="the profile to send it through (default: slurm-gpu, or else local-gpu)")
     doctor.set_defaults(run=_doctor)
 
     arguments = parser.parse_args(argv)

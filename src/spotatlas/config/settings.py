@@ -59,7 +59,7 @@ class Settings(Group):
         return self.mapping.gpus if (self.mapping.device != "cpu" if asked == "auto" else asked) else 0
 
     @property
-    def device_under_slurm(self) -> Literal["cpu", "cuda"]:
+    def device_on_cluster(self) -> Literal["cpu", "cuda"]:
         return "cuda" if self.requested_gpus and self.mapping.device != "cpu" else "cpu"
 
     @property

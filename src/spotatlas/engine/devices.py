@@ -6,12 +6,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pynvml
 import torch
 
 from spotatlas.core.errors import UserError
 from spotatlas.engine.interface import Hardware
 
 log = logging.getLogger(__name__)
+_OLDEST_DRIVER = {"12": 525, "13": 580}  # for each major version of CUDA
 
 
 def claim_device(hardware: Hardware, rank: int = 0) -> torch.device:
@@ -26,7 +28,7 @@ def claim_device(hardware: Hardware, rank: int = 0) -> torch.device:
         elif hardware.device == "cuda" or hardware.was_given_gpu:
             raise UserError(
                 f"This job should train on a GPU, but {obstacle}. See docs/cluster.md for a PyTorch build that "
-                "suits the card, or set mapping.device to cpu in config/config.yaml."
+                "suits the card and its driver, or set mapping.device to cpu in config/config.yaml."
             )
         else:
             log.info("Not using a GPU: %s.", obstacle)
@@ -38,7 +40,7 @@ def _cuda_obstacle(n_needed: int, index: int) -> str | None:
     if not torch.backends.cuda.is_built():
         return f"PyTorch {torch.__version__} was built without CUDA"
     if not torch.cuda.is_available():
-        return "PyTorch sees no GPU, or the driver is too old for it"
+        return driver_obstacle() or "PyTorch sees no GPU"
     if torch.cuda.device_count() < n_needed:
         return f"mapping.gpus is {n_needed} and PyTorch sees only {torch.cuda.device_count()}"
     try:
@@ -46,6 +48,23 @@ def _cuda_obstacle(n_needed: int, index: int) -> str | None:
     except RuntimeError as failure:  # such as a V100, for which CUDA 13 builds have no code
         return f"PyTorch cannot run on the {torch.cuda.get_device_name(index)} ({str(failure).splitlines()[0]})"
     return None
+
+
+def driver_version() -> str | None:
+    try:
+        pynvml.nvmlInit()
+        return pynvml.nvmlSystemGetDriverVersion()
+    except pynvml.NVMLError:
+        return None
+
+
+def driver_obstacle() -> str | None:
+    """A site can lift this limit with NVIDIA's compatibility package, so a GPU that works has the last word."""
+    driver, cuda = driver_version(), torch.version.cuda or ""
+    needed = _OLDEST_DRIVER.get(cuda.partition(".")[0], 0)
+    if not driver or int(driver.partition(".")[0]) >= needed or torch.cuda.is_available():
+        return None
+    return f"PyTorch {torch.__version__} is built for CUDA {cuda}, which needs driver {needed} or later, not {driver}"
 
 
 def describe_device(device: torch.device) -> str:

@@ -1,37 +1,131 @@
-"""The job that `spotatlas doctor --gpu` sends: python -m spotatlas.engine.probe DEVICE."""
+"""The job that `spotatlas doctor --gpu` sends: all that a fit needs of its node, tried in a minute."""
 
-import logging
+import os
+import platform
+import subprocess
 import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from shutil import which
 
 import numpy as np
 import torch
 from scipy import sparse
 
 from spotatlas.core.errors import UserError
+from spotatlas.core.files import write_json
+from spotatlas.core.messages import counted
+from spotatlas.core.stage import stage
 from spotatlas.core.units import GIB
-from spotatlas.engine.devices import claim_device, describe_device
+from spotatlas.engine.devices import claim_device, describe_device, driver_obstacle, driver_version
 from spotatlas.engine.interface import Hardware
-from spotatlas.engine.kernels.choice import TOLERANCE, disagreement, fastest_kernel
+from spotatlas.engine.kernels.choice import TOLERANCE, disagreement
 from spotatlas.engine.kernels.counts import Counts
+from spotatlas.engine.kernels.sweep import Factors, Kernel, Sweep
+from spotatlas.engine.kernels.tiled import TiledKernel
+from spotatlas.engine.ranks import LOOPBACK_ONLY, Ranks, run_ranks
+
+Finding = tuple[str, bool, str]  # what was tried, whether it passed, and what was found
+CPU = torch.device("cpu")
+_PATIENCE = timedelta(minutes=3)
 
 
-def probe(device_name: str) -> str:
-    device = claim_device(Hardware(device_name, was_given_gpu=True))
-    block = sparse.csr_matrix(np.random.default_rng(0).poisson(1, (333, 500)))
-    counts = Counts([[block], [block]], sizes=[333, 333], n_genes=500, device=device)
-    kernel = fastest_kernel(counts, n_types=30)
-    error = disagreement(kernel, counts, n_types=30)
-    found = describe_device(device)
-    if device.type == "cuda":
-        found += f" with {torch.cuda.get_device_properties(device).total_memory / GIB:.1f} GiB"
-    if not error < TOLERANCE:
-        raise UserError(f"{found}: the {kernel.name} kernel is off by {error:.0e}. Set mapping.device to cpu.")
-    return f"{found}: the {kernel.name} kernel runs, and equals the reference path within {error:.0e}"
-
-
-if __name__ == "__main__":
-    logging.basicConfig(format="%(message)s")
+@stage
+def probe(*, findings: Path, hardware: Hardware) -> None:
+    found = [check_driver(), check_compiler()] if hardware.device != "cpu" else []
     try:
-        print(probe(sys.argv[1]))
-    except UserError as failure:
-        sys.exit(str(failure))
+        found += run_ranks(partial(_on_each_rank, hardware), hardware.ranks, _PATIENCE)
+    except UserError as error:
+        found.append(("Device", False, str(error)))
+    node = {"Python": platform.python_version(), "torch": torch.__version__, "driver": driver_version() or "none"}
+    write_json(findings, {"node": node, "findings": found})
+
+
+def check_driver() -> Finding:
+    obstacle = driver_obstacle() if driver_version() else "this node has no NVIDIA driver"
+    return "Driver", not obstacle, obstacle or f"{driver_version()}, for CUDA {torch.version.cuda}"
+
+
+def check_compiler() -> Finding:
+    """Triton builds a Python extension the first time that it runs."""
+    compiler = os.environ.get("CC") or which("gcc") or which("clang")
+    slower = "Until then, fits use the slower PyTorch kernel."
+    if not compiler or not which(compiler):
+        return "Compiler", False, f"Triton needs gcc or clang on the node. Load its module, or set CC. {slower}"
+    command = [compiler, "-fsyntax-only", f"-I{sysconfig.get_path('include', 'posix_prefix')}", "-xc", "-"]
+    done = subprocess.run(command, input="#include <Python.h>\n", capture_output=True, text=True)
+    if done.returncode:
+        cure = f"Have python{sys.version_info.major}.{sys.version_info.minor}-dev installed, or use a Python from conda"
+        said = done.stderr.strip().partition("\n")[0]
+        return "Compiler", False, f"Triton needs Python.h, and {compiler} says: {said}. {cure}. {slower}"
+    return "Compiler", True, f"{compiler} finds Python.h"
+
+
+def _on_each_rank(hardware: Hardware, ranks: Ranks) -> list[Finding]:
+    device = claim_device(hardware, ranks.rank)
+    described = describe_device(device)
+    if device.type == "cuda":
+        described += f" with {torch.cuda.get_device_properties(device).total_memory / GIB:.1f} GiB"
+    together = _check_ranks(ranks, device)
+    return [("Device", True, described), *compare_kernels(device, _kernels_for(device)), together]
+
+
+def _triton_kernel(counts: Counts) -> Kernel:
+    from spotatlas.engine.kernels.gpu import TritonKernel
+
+    return TritonKernel(counts)
+
+
+def _kernels_for(device: torch.device) -> dict[str, Callable[[Counts], Kernel]]:
+    if device.type == "cuda":
+        return {"Triton": _triton_kernel, "PyTorch": TiledKernel}
+    from spotatlas.engine.kernels.cpu import CpuKernel
+
+    return {"numba": CpuKernel}
+
+
+class _SeenFromHost:
+    def __init__(self, kernel: Kernel, device: torch.device) -> None:
+        self.name, self._kernel, self._device = kernel.name, kernel, device
+
+    def __call__(self, factors: Factors, *, with_value: bool, with_genes: bool) -> Sweep:
+        moved = Factors(*(factor.to(self._device) for factor in factors))
+        return Sweep(*(part.cpu() for part in self._kernel(moved, with_value=with_value, with_genes=with_genes)))
+
+
+def compare_kernels(device: torch.device, kernels: dict[str, Callable[[Counts], Kernel]]) -> Iterator[Finding]:
+    block = sparse.csr_matrix(np.random.default_rng(0).poisson(1, (333, 500)))
+    there, here = (Counts([[block], [block]], sizes=[333, 333], n_genes=500, device=each) for each in (device, CPU))
+    for name, make in kernels.items():
+        try:
+            error = disagreement(_SeenFromHost(make(there), device), here, n_types=30)
+        except Exception as failure:  # a missing compiler, an old card and an old driver all fail differently
+            yield f"{name} kernel", False, f"does not run: {failure!r}"
+        else:
+            verdict = "equals the CPU's reference path within" if error < TOLERANCE else "is off the CPU's answer by"
+            yield f"{name} kernel", error < TOLERANCE, f"runs, and {verdict} {error:.0e}"
+
+
+def _check_ranks(ranks: Ranks, device: torch.device) -> Finding:
+    """One rank meets itself, which still loads and starts the library."""
+    library = "NCCL" if device.type == "cuda" else "Gloo"
+    os.environ.update(LOOPBACK_ONLY)
+    with tempfile.TemporaryDirectory(prefix="spotatlas-") as folder:
+        try:
+            replace(ranks, meeting_file=ranks.meeting_file or f"{folder}/meet").meet(device)
+            total = torch.ones(2**20, device=device)
+            torch.distributed.all_reduce(total)
+            order = ranks.gather_spots(torch.tensor([ranks.rank], device=device))
+            is_right = bool((total == ranks.size).all()) and (order is None or order.tolist() == [*range(ranks.size)])
+        except RuntimeError as failure:
+            if ranks.size > 1:
+                raise UserError(f"{library} does not connect the ranks, so set mapping.gpus to 1: {failure}") from None
+            return library, False, f"does not start, which matters only with mapping.gpus above 1: {failure}"
+        if ranks.size == 1:
+            torch.distributed.destroy_process_group()
+    return library, is_right, f"a sum over {counted(ranks.size, 'rank')} comes out {'right' if is_right else 'wrong'}"

@@ -20,14 +20,14 @@ Answer = TypeVar("Answer")
 class _Gpu(NamedTuple):
     """A card, or one slice of a card that MIG divides."""
 
-    index: str  # of the card
+    number: str  # of the card
     card: str  # the card's UUID
     uuid: str
     gib: float | None
 
     def is_called(self, name: str) -> bool:
         """CUDA_VISIBLE_DEVICES takes an index, or the start of a UUID."""
-        return name == self.index or self.uuid.startswith(name) or self.card.startswith(name)
+        return name == self.number or self.uuid.startswith(name) or self.card.startswith(name)
 
 
 def _ask(query: Callable[..., Answer], *arguments: Any) -> Answer | None:
@@ -50,11 +50,6 @@ def _gpus() -> list[_Gpu]:
             uuids = pynvml.nvmlDeviceGetUUID(card), pynvml.nvmlDeviceGetUUID(part)
             found.append(_Gpu(str(index), *uuids, memory.total / GIB if memory else None))
     return found
-
-
-def driver_version() -> str | None:
-    _ask(pynvml.nvmlInit)
-    return _ask(pynvml.nvmlSystemGetDriverVersion)
 
 
 def named_gpus() -> list[str]:

@@ -92,7 +92,7 @@ class InProcessRun:
             budget=find_budget(
                 settings.chunking.memory_gb,
                 asked=settings.mapping.device,
-                under_slurm=False,
+                on_cluster=False,
                 kept=self._work / "memory.json",
             ),
         )

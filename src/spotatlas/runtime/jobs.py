@@ -43,6 +43,11 @@ def forget_failures(logs: str) -> None:
         note.unlink()
 
 
+def failure_of(log_file: Path) -> str | None:
+    note = log_file.with_suffix(_FAILURE)
+    return note.read_text(encoding="utf-8") if note.exists() else None
+
+
 def failures(logs: str) -> str:
     """Of a job on a cluster, Snakemake says only that it failed. This is what the jobs said themselves."""
     notes = sorted(Path(logs).rglob(f"*{_FAILURE}"))

@@ -13,9 +13,9 @@ from spotatlas.plan.schema import ASSUMED_GIB, Device
 from spotatlas.runtime.gpus import has_gpu, smallest_gpu_gib
 
 
-def find_budget(stated: float | None, *, asked: str, under_slurm: bool, kept: Path) -> Budget:
+def find_budget(stated: float | None, *, asked: str, on_cluster: bool, kept: Path) -> Budget:
     """`asked` is the device for training. A detected size is kept, so that a restart elsewhere makes the same plan."""
-    if under_slurm:
+    if on_cluster:
         return Budget("cpu" if asked == "cpu" else "cuda", stated or ASSUMED_GIB, "stated" if stated else "assumed")
     device: Device = "cuda" if asked == "cuda" or (asked == "auto" and has_gpu()) else "cpu"
     if stated:

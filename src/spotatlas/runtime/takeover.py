@@ -1,0 +1,153 @@
+"""Go on after a Snakemake that was killed. Its lock stays behind, and its jobs run on without it.
+
+Snakemake's lock does not say whose it is. So each run keeps a record, which it removes when it ends in order.
+"""
+
+import os
+import shutil
+import socket
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from filelock import FileLock, Timeout
+
+from spotatlas.core.files import read_json, write_json
+from spotatlas.runtime.slurm.queue import is_over, queued
+
+Say = Callable[[str], None]
+_MARK = "SPOTATLAS_RUN"  # in the environment of every process that a run starts
+_LONGEST_PAUSE_SECONDS = 30
+_NO_LOCKS = OSError, NotImplementedError  # on a disk without them, or on another user's file
+
+
+class RunRecord:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._owner_file = folder, folder / "owner.json"
+        self.owner: dict[str, Any] = read_json(self._owner_file) if self._owner_file.exists() else {}
+        self.sign_of_life = FileLock(folder / "alive.lock", blocking=False)  # the kernel frees it with its process
+
+    def __str__(self) -> str:
+        return f"process {self.owner['pid']} on {self.owner['host']}"
+
+    def note(self, **facts: Any) -> None:
+        self.owner |= facts
+        write_json(self._owner_file, self.owner)
+
+    def note_sent(self, job: int, outputs: Iterable[str], *, redo_if_unseen: bool) -> None:
+        times = {str(path): _time_of(path) for path in outputs}
+        write_json(self.folder / f"job-{job}.json", {"times": times, "redo": redo_if_unseen})
+
+    def note_seen(self, job: int) -> None:
+        """Snakemake has recorded the job's end."""
+        (self.folder / f"job-{job}.json").unlink(missing_ok=True)
+
+    def has_made_outputs(self, job: int) -> bool:
+        times = read_json(self.folder / f"job-{job}.json")["times"]
+        return all(_time_of(path) not in (None, before) for path, before in times.items())
+
+    def discard_unseen_outputs(self) -> None:
+        """Snakemake has no record of the settings that they were made with, so it would miss a later change."""
+        for sent in map(read_json, self.folder.glob("job-*.json")):
+            for path, before in sent["times"].items():
+                if sent["redo"] and Path(path).is_file() and _time_of(path) != before:
+                    Path(path).unlink()
+
+    def is_gone(self) -> bool | None:
+        """None if that cannot be told from here: on many shared disks, a file's lock holds for one machine only."""
+        try:
+            with self.sign_of_life:
+                is_here = self.owner["host"] == socket.gethostname() and self.owner.get("has_sign_of_life")
+        except Timeout:
+            return False
+        except _NO_LOCKS:
+            is_here = False
+        return True if is_here or (self.owner["slurm_job"] and is_over(self.owner["slurm_job"])) else None
+
+    @property
+    def has_jobs_out_of_sight(self) -> bool:
+        return self.owner["executor"] not in ("local", "slurm")
+
+    def jobs_left(self) -> str:
+        """Those that still run or wait, in words."""
+        if name := self.owner.get("job_name"):
+            ids = " ".join(job for job, found in queued(name).items() if not found.ending)
+            return ids and f"its Slurm jobs {ids} (to go on without them: scancel {ids})"
+        processes = psutil.process_iter(["environ"])
+        ids = " ".join(
+            str(each.pid) for each in processes if (each.info["environ"] or {}).get(_MARK) == self.folder.name
+        )
+        return ids and f"its processes {ids} (to go on without them: kill {ids})"
+
+
+def _time_of(path: str) -> int | None:
+    with suppress(FileNotFoundError):
+        return Path(path).stat().st_mtime_ns
+    return None
+
+
+@contextmanager
+def recorded_run(records: Path, executor: str) -> Iterator[RunRecord]:
+    run = RunRecord(records / uuid.uuid4().hex)
+    with suppress(*_NO_LOCKS):
+        run.sign_of_life.acquire()
+    try:
+        where = {"host": socket.gethostname(), "pid": os.getpid(), "slurm_job": os.environ.get("SLURM_JOB_ID")}
+        run.note(**where, executor=executor, has_sign_of_life=run.sign_of_life.is_locked)
+        os.environ[_MARK] = run.folder.name
+        yield run
+    finally:
+        run.sign_of_life.release()
+        if not any(run.folder.glob("job-*.json")):  # after Ctrl-C, a job may have escaped being cancelled
+            shutil.rmtree(run.folder, ignore_errors=True)
+
+
+def take_over(own: RunRecord, locks: Path, say: Say) -> bool:
+    """Wait for the jobs of killed runs, and remove the lock if no other run can hold it. Whether there were any."""
+    others = [RunRecord(file.parent) for file in own.folder.parent.glob("*/owner.json") if file.parent != own.folder]
+    left_locks = list(locks.glob("*.lock"))
+    gone = [run for run in others if _is_surely_gone(run, is_locked=bool(left_locks), say=say)]
+    for run in gone:
+        say(f"An earlier Snakemake ({run}) was cut short. This one goes on from there.")
+        _wait_for_jobs(run, say)
+        run.discard_unseen_outputs()
+    if gone and gone == others:
+        for lock in left_locks:
+            lock.unlink(missing_ok=True)
+        for run in gone:
+            shutil.rmtree(run.folder, ignore_errors=True)
+    return bool(gone)
+
+
+def _is_surely_gone(run: RunRecord, *, is_locked: bool, say: Say) -> bool:
+    is_gone = run.is_gone()
+    if is_gone is False:
+        say(f"Another Snakemake is at work in this folder: {run}.")
+    elif not is_locked:
+        return True  # the user has vouched for it with --unlock
+    elif is_gone is None:
+        say(
+            f"This folder is locked by {run}, and it cannot be told from here whether that still runs. Give the same "
+            "command on that machine, or run `snakemake --unlock` if you know that the process is gone."
+        )
+    elif run.has_jobs_out_of_sight:
+        say(
+            f"An earlier Snakemake ({run}) was killed, and its {run.owner['executor']} jobs may still run. When they "
+            "have ended, run `snakemake --unlock`."
+        )
+    else:
+        return True
+    return False
+
+
+def _wait_for_jobs(run: RunRecord, say: Say) -> None:
+    said, pause = "", 1.0
+    while left := run.jobs_left():
+        if left != said:
+            say(f"So that nothing runs twice, it waits for {left}.")
+        time.sleep(pause)
+        said, pause = left, min(1.1 * pause, _LONGEST_PAUSE_SECONDS)

@@ -1,0 +1,56 @@
+import sysconfig
+from shutil import which
+
+import pytest
+import torch
+
+from spotatlas.core.errors import UserError
+from spotatlas.core.files import read_json
+from spotatlas.engine import devices, probe
+from spotatlas.engine.interface import Hardware
+from spotatlas.engine.kernels.tiled import TiledKernel
+
+without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+
+
+@without_a_gpu
+@pytest.mark.parametrize(
+    ("cuda", "driver", "needed"), [("13.0", "570.86.15", 580), ("13.0", "580.65.06", None), ("12.6", "470.82", 525)]
+)
+def test_an_old_driver_is_named_by_the_doctor_and_by_a_fit(monkeypatch, cuda, driver, needed):
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    for module in (devices, probe):
+        monkeypatch.setattr(module, "driver_version", lambda: driver)
+    assert probe.check_driver()[1] == (not needed)
+    with pytest.raises(UserError, match=f"needs driver {needed} or later, not {driver}" if needed else "sees no GPU"):
+        devices.claim_device(Hardware("cuda"))
+
+
+@pytest.mark.skipif(not which("gcc"), reason="needs gcc")
+def test_a_missing_compiler_and_a_missing_header_are_told_apart(monkeypatch, tmp_path):
+    monkeypatch.setattr(sysconfig, "get_path", lambda *_: str(tmp_path))
+    assert "Triton needs Python.h" in probe.check_compiler()[2]
+    (tmp_path / "Python.h").touch()
+    assert probe.check_compiler()[1]
+    monkeypatch.setenv("CC", "no-such-compiler")
+    assert "Triton needs gcc or clang" in probe.check_compiler()[2]
+
+
+class SlightlyOff(TiledKernel):
+    def __call__(self, factors, **wanted):
+        return super().__call__(factors._replace(detection=1.01 * factors.detection), **wanted)
+
+
+def test_a_kernel_that_is_wrong_or_does_not_run_fails():
+    kernels = {"right": TiledKernel, "wrong": SlightlyOff, "broken": lambda counts: 1 / 0}
+    assert [passed for _, passed, _ in probe.compare_kernels(probe.CPU, kernels)] == [True, False, False]
+
+
+@without_a_gpu
+def test_a_node_whose_gpu_cannot_be_used_still_reports_all_that_it_found(tmp_path):
+    probe.probe(findings=tmp_path / "found.json", hardware=Hardware("auto", was_given_gpu=True))
+    found = {name: (passed, text) for name, passed, text in read_json(tmp_path / "found.json")["findings"]}
+    assert list(found) == ["Driver", "Compiler", "Device"]
+    assert found["Device"][0] is False
+    assert "should train on a GPU" in found["Device"][1]

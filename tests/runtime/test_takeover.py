@@ -1,0 +1,96 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from spotatlas.runtime.takeover import recorded_run, take_over
+
+OWNER = """
+import sys
+from pathlib import Path
+from spotatlas.runtime.takeover import recorded_run
+with recorded_run(Path("runs"), "local"):
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.fixture(autouse=True)
+def lock(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SPOTATLAS_RUN", "")
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    Path("locks").mkdir()
+    Path("locks/0.input.lock").touch()
+    return Path("locks/0.input.lock")
+
+
+def start_again():
+    said = []
+    with recorded_run(Path("runs"), "local") as run:
+        take_over(run, Path("locks"), said.append)
+    return " ".join(said)
+
+
+def killed_run(outputs=(), **facts):
+    with recorded_run(Path("runs"), "local") as run:
+        run.note(**facts)
+        run.note_sent(0, [], redo_if_unseen=True)
+        for job, (path, redo) in enumerate(outputs, 1):
+            run.note_sent(job, [path], redo_if_unseen=redo)
+    return run
+
+
+def test_the_lock_is_kept_while_its_owner_lives_and_removed_once_it_is_killed(lock):
+    with subprocess.Popen([sys.executable, "-c", OWNER], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
+        owner.stdout.readline()
+        assert f"Another Snakemake is at work in this folder: process {owner.pid}" in start_again()
+        assert lock.exists()
+        owner.kill()
+    assert "was cut short" in start_again()
+    assert not lock.exists()
+    assert start_again() == ""
+
+
+def test_a_lock_of_unknown_origin_is_kept(lock):
+    assert start_again() == ""
+    assert lock.exists()
+
+
+@pytest.mark.parametrize(
+    ("facts", "message"),
+    [
+        ({"host": "login2"}, "on login2, and it cannot be told from here"),
+        ({"has_sign_of_life": False}, "cannot be told from here"),
+        ({"executor": "lsf"}, "lsf jobs may still run"),
+    ],
+)
+def test_a_lock_that_may_be_in_use_is_left_to_the_user(lock, facts, message):
+    run = killed_run(**facts)
+    assert message in start_again()
+    assert lock.exists()
+
+    lock.unlink()  # as --unlock does
+    start_again()
+    assert not run.folder.exists()
+
+
+def test_a_job_of_a_killed_local_run_is_waited_for():
+    run = killed_run()
+    with subprocess.Popen(["sleep", "1"], env=os.environ | {"SPOTATLAS_RUN": run.folder.name}) as job:
+        assert f"waits for its processes {job.pid} " in start_again()
+        assert job.poll() == 0
+
+
+def test_an_output_that_snakemake_did_not_see_made_is_made_again_unless_it_is_a_fit():
+    Path("untouched").touch()
+    run = killed_run([("plan", True), ("fit", False), ("untouched", True)])
+    for name in ("plan", "fit"):
+        Path(name).touch()
+    assert [run.has_made_outputs(job) for job in (1, 2, 3)] == [True, True, False]
+
+    start_again()
+
+    assert [Path(name).exists() for name in ("plan", "fit", "untouched")] == [False, True, True]
