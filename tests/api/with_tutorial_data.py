@@ -24,5 +24,6 @@ def test_the_tutorial_leads_from_the_files_to_its_figure_and_its_finding(tmp_pat
     assert Path("figure.pdf").stat().st_size > 20_000
     found = pd.read_csv("cancer_against_connective.csv", index_col=0)
     print(f"\n{found.round(3)}\nThe project is {Path.cwd()}")
+    assert names["by_label"].set_index(["label", "cell_type"])["auc"]["invasive cancer"].idxmax() == "Cancer Epithelial"
     assert found["difference"].idxmax() == "Cancer Epithelial"
     assert found.loc["Cancer Epithelial", "p_adjusted"] < 0.05
