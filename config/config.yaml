@@ -2,11 +2,11 @@
 # Paths start from the folder where you run snakemake. As shipped, they name the files of `spotatlas demo`.
 # Only `reference.path` and `mapping.cells_per_spot` have no default; docs/configuration.md lists every key.
 
-# A sheet with a row for each section, or one .h5ad file that holds them all.
+# A sheet with a row for each section, or one .h5ad or .rds file that holds them all.
 samples: config/samples.tsv
 
 reference:
-  path: demo/reference.h5ad  # single cells, with raw counts
+  path: demo/reference.h5ad  # single cells, with raw counts: .h5ad, .rds or Cell Ranger's
   label: cell_type           # the obs column of cell types
   batch: null                # the obs column of the 10x reaction
   covariates: []             # obs columns such as donor and chemistry

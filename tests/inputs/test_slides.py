@@ -4,6 +4,7 @@ import gzip
 import json
 import shutil
 
+import h5py
 import numpy as np
 import pandas as pd
 import PIL.Image
@@ -138,6 +139,9 @@ def test_libraries_that_do_not_fit_the_sheet_or_the_matrix_are_named(tmp_path, a
     assert "Did you mean 'liver'?" in refusal(run_of, tmp_path, {"section": ["Liver", "007"], "path": "aggr"})
     assert "would name two sections" in refusal(run_of, tmp_path, {"section": ["a", "007"], "path": ["aggr", "007"]})
     assert "no matrix with an aggregation.csv" in refusal(run_of, tmp_path, "liver")
+    with h5py.File(aggr / "filtered_feature_bc_matrix.h5", "r+") as file:
+        file.attrs["library_ids"] = np.array(sorted(SLIDES), dtype="S")
+    assert "has its rows in another order" in refusal(run_of, tmp_path, "aggr")
     (aggr / "aggregation.csv").write_text("library_id\nliver\nkidney\n")
     assert "lists 2 libraries, but the barcodes" in refusal(run_of, tmp_path, "aggr")
     (aggr / "aggregation.csv").unlink()

@@ -47,12 +47,12 @@ def init_project(folder: Path, *, runs: Path | None = None) -> list[Path]:
 
 
 def sheet_of(runs: Path) -> pd.DataFrame:
-    """A row for each Space Ranger run or .h5ad file in a folder."""
+    """A row for each Space Ranger run, .h5ad file or .rds file in a folder."""
     found = [
         path
         for path in sorted(runs.resolve().glob("[!.]*"))
-        if (path.is_dir() or path.suffix == ".h5ad") and source_files(path)
+        if (path.is_dir() or path.suffix.lower() in (".h5ad", ".rds")) and source_files(path)
     ]
     if not found:
         raise UserError(f"{runs} holds no Space Ranger runs and no .h5ad files. Give the folder above the runs.")
-    return pd.DataFrame({"section": [path.name.removesuffix(".h5ad") for path in found], "path": found})
+    return pd.DataFrame({"section": [path.name if path.is_dir() else path.stem for path in found], "path": found})

@@ -39,6 +39,14 @@ def open_tenx(file: Path, barcodes: Path | None, features: Path | None) -> Itera
         yield CountSlot("the matrix", matrix, gene_table(table["name"], table["id"]).set_axis(table.index)), names
 
 
+def aggregated_libraries(file: Path) -> list[str]:
+    """In the order of their barcodes' suffixes, if the matrix records it."""
+    if file.suffix.lower() != ".h5":
+        return []
+    with reading(file, "a Space Ranger matrix"), h5py.File(file, "r") as root:
+        return decoded(np.ravel(root.attrs.get("library_ids", []))).tolist()
+
+
 def _read_h5(path: Path, stack: ExitStack) -> tuple[Matrix, np.ndarray, pd.DataFrame]:
     with reading(path, "a Space Ranger or Cell Ranger matrix"):
         if path.suffix.lower() == ".gz":

@@ -12,7 +12,7 @@ import pandas as pd
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import counted, listing
 from spotatlas.core.reading import reading, unpacked
-from spotatlas.inputs.matrices.tenx import open_tenx
+from spotatlas.inputs.matrices.tenx import aggregated_libraries, open_tenx
 from spotatlas.inputs.sections.images import image_from_file
 from spotatlas.inputs.sections.placement import Pictures, add_image
 from spotatlas.inputs.sections.positions import read_positions
@@ -61,6 +61,11 @@ def _suffixes(layout: Layout, barcodes: pd.Series) -> dict[str, str]:
         raise UserError(
             f"{layout.aggregation} lists {len(suffixes)} libraries, but the barcodes of {layout.matrix.name} end in "
             f"{listing(found, most=12)}. Restore the file as Space Ranger wrote it: its rows number the barcodes."
+        )
+    if (recorded := aggregated_libraries(layout.matrix)) != list(suffixes) and set(recorded) == set(suffixes):
+        raise UserError(
+            f"{layout.aggregation} has its rows in another order than {layout.matrix.name} has its libraries "
+            f"({listing(recorded, most=12)}). Restore that order: the rows number the barcodes."
         )
     return suffixes
 
