@@ -65,30 +65,42 @@ class Detections:
         n_markers = np.median([missed(by_type.sum(0) - own, own).sum() for own in by_type])
         names = self._cells.groups.obs["label"].cat.categories
         groups = [*self._groups, *((f"the type '{name}'", self._types == code) for code, name in enumerate(names))]
-        if (together := _lacking_together(by_type, rates, sizes)).sum() > 1:
-            groups.append((f"the types {listing(names[together])}", together[self._types]))
+        together = _lacking_together(by_type, rates, sizes)
+        guessed = [(f"the types {listing(names[together])}", together[self._types])] if together.sum() > 1 else []
         listed = {_layer_name(layer.name): layer.genes[columns] for layer in self._cells.counts.layers}
 
-        left = np.ones(len(columns), dtype=bool)
-        for name, members in sorted(groups, key=lambda group: -self._sizes[group[1]].sum()):
+        def judge(name: str, members: np.ndarray, left: np.ndarray) -> tuple[np.ndarray, int]:
+            """The genes that a group lacks among those `left`, and how many of them it is sure to lack."""
             inside, n_inside = self._by_type(seen, members)
             total, n_outside = inside.sum(axis=0), sizes - n_inside
             others = n_outside >= _FEWEST_CELLS
             is_one_type = np.count_nonzero(n_inside) == 1 and not others[n_inside > 0].any()
             if not others.any() or total[left].all() or (is_one_type and alone.all()):
-                continue
+                return np.zeros_like(left), 0
             outside = (by_type - inside)[others] / n_outside[others, None]
             usual = lower_median(outside)
+            # Small types miss many genes by chance, which pulls the median down.
+            shared = np.maximum(usual, (outside.sum(axis=0) - outside.max(axis=0)) / max(1, len(outside) - 1))
             expected = at_depth(total, n_inside.sum() * usual) * left
-            plausible = at_depth(total, n_inside[others] @ outside + n_inside[~others].sum() * usual) * left
-            lacking = unmeasured(total, expected, plausible)
-            if others.sum() == 1 and missed(total, expected).sum() <= 3 * n_markers:
+            plausible = at_depth(total, n_inside[others] @ outside + n_inside[~others].sum() * shared) * left
+            lacking, n_sure = unmeasured(total, expected, plausible), int(missed(total, expected).sum())
+            if others.sum() == 1 and n_sure <= 3 * n_markers:
                 lacking[:] = False
             if name in listed:  # Seurat also leaves out of a layer the genes that are merely rare in it
                 lacking |= ~listed[name] & (plausible >= _NOT_RARE)
-            if lacking.any():
+            return lacking, n_sure
+
+        # A study shows in every group that lies within it. The group that explains the most goes first.
+        left = np.ones(len(columns), dtype=bool)
+        verdicts = [(*judge(name, members, left), name, members) for name, members in groups]
+        # A guess may take in a small type by chance, so it must explain clearly more than a column does.
+        for name, members in guessed:
+            lacking, n_sure = judge(name, members, left)
+            verdicts.append((lacking, n_sure * 3 // 4, name, members))
+        for _, _, name, members in sorted((each for each in verdicts if each[0].any()), key=lambda each: -each[1]):
+            if (lacking := judge(name, members, left)[0]).any():
                 left &= ~lacking
-                yield f"the {counted(n_inside.sum(), 'cell')} of {name}", lacking
+                yield f"the {counted(self._sizes[members].sum(), 'cell')} of {name}", lacking
 
     def _by_type(self, seen: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = np.flatnonzero(members)
