@@ -32,6 +32,7 @@ class Block:
     def __init__(self, sites: Mapping[str, tuple[Tensor, Tensor]]) -> None:
         self.sites = list(sites)
         self._shapes = [loc.shape for loc, _ in sites.values()]
+        self._sizes = [shape.numel() for shape in self._shapes]
         self.parameters = torch.cat([torch.stack(pair).detach().flatten(1) for pair in sites.values()], dim=1)
         for row, flat in enumerate(self.parameters):
             for name, view in self.split(flat).items():
@@ -39,8 +40,10 @@ class Block:
 
     def split(self, flat: Tensor) -> dict[str, Tensor]:
         """Views of each site's part of the last axis, in that site's shape."""
-        parts = flat.split([shape.numel() for shape in self._shapes], dim=-1)
-        return dict(zip(self.sites, map(torch.unflatten, parts, [-1] * len(parts), self._shapes), strict=True))
+        parts, leading = flat.split_with_sizes(self._sizes, dim=-1), flat.shape[:-1]
+        return {
+            site: part.view(leading + shape) for site, part, shape in zip(self.sites, parts, self._shapes, strict=True)
+        }
 
 
 class Guide(AutoNormal):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -38,6 +38,8 @@ class Problem:
     frozen: dict[str, LogNormal] = field(default_factory=dict)  # sites that are drawn from, and not trained
     nuclei: np.ndarray | None = None  # for each spot; NaN if not counted
     nuclei_error: float | None = None
+    hyperparameters: dict[str, Any] = field(default_factory=dict)  # in place of the defaults of cell2location's model
+    stands_for: float = 1  # the shared sites are fitted as if each spot were there this many times
 
     def fingerprint(self) -> str:
         """Differs if any field differs, down to a single count."""

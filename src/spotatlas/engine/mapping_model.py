@@ -1,10 +1,13 @@
 """cell2location's mapping model, with its priors as they are and its likelihood from a kernel."""
 
+from collections.abc import Mapping
+
 import pyro
 import torch
 from torch import Tensor
 
-from spotatlas.engine.elbo import Sites
+from spotatlas.engine.elbo import Priors, Sites
+from spotatlas.engine.fit import GROUP_LOADINGS
 from spotatlas.engine.kernels.likelihood import Likelihood
 from spotatlas.engine.stock_models import StockMapping
 
@@ -32,16 +35,50 @@ class FusedMapping(StockMapping):
         self._nuclei = counts.log(), _WEIGHT_OF_COUNTS * precision
 
     def forward(self, x_data: Tensor, idx: Tensor, batch_index: Tensor) -> None:
-        with Sites() as site:
+        """The model in Pyro's terms. It gives the guide its sites, and is what `step_terms` is tested against."""
+        with Sites() as sites:
             super().forward(x_data, idx, batch_index)
+        pyro.factor("counts", self._observed({name: sites[name] for name in sites.seen}))
+
+    def step_terms(self, draw: Mapping[str, Tensor]) -> tuple[Priors, Tensor]:
+        """The same without Pyro, whose overhead is most of a small step, and without its spots x sections matrix."""
+        one, section = self.ones, self.likelihood.counts.section
+        gene_shape, ambient_shape = draw["m_g_alpha_e_inv"] ** -2, draw["s_g_gene_add_alpha_e_inv"] ** -2
+        n_groups, n_types = draw["b_s_groups_per_location"], draw["k_r_factors_per_groups"]
+        evenness, sharpness = self.detection_hyp_prior_alpha, self.w_sf_mean_var_ratio_tensor
+        priors = {
+            "m_g_mean": (self.m_g_mu_mean_var_ratio_hyp * self.m_g_mu_hyp, self.m_g_mu_mean_var_ratio_hyp),
+            "m_g_alpha_e_inv": (one, self.m_g_alpha_hyp_mean),
+            "m_g": (gene_shape, gene_shape / draw["m_g_mean"]),
+            "n_s_cells_per_location": (
+                self.N_cells_per_location * self.N_cells_mean_var_ratio,
+                self.N_cells_mean_var_ratio,
+            ),
+            "b_s_groups_per_location": (self.B_groups_per_location, one),
+            GROUP_LOADINGS: (n_groups / self.n_groups, n_groups / draw["n_s_cells_per_location"]),
+            "k_r_factors_per_groups": (self.factors_per_groups, one),
+            "x_fr_group2fact": (n_types / self.n_factors, n_types),
+            "w_sf": (draw[GROUP_LOADINGS] @ (draw["x_fr_group2fact"] * sharpness), sharpness),
+            "detection_mean_y_e": (self.detection_mean_hyp_prior_alpha, self.detection_mean_hyp_prior_beta),
+            "detection_y_s": (evenness[section], (evenness / draw["detection_mean_y_e"]).index_select(0, section)),
+            "s_g_gene_add_alpha_hyp": (self.gene_add_alpha_hyp_prior_alpha, self.gene_add_alpha_hyp_prior_beta),
+            "s_g_gene_add_mean": (self.gene_add_mean_hyp_prior_alpha, self.gene_add_mean_hyp_prior_beta),
+            "s_g_gene_add_alpha_e_inv": (one, draw["s_g_gene_add_alpha_hyp"]),
+            "s_g_gene_add": (ambient_shape, ambient_shape / draw["s_g_gene_add_mean"]),
+            "alpha_g_phi_hyp": (self.alpha_g_phi_hyp_prior_alpha, self.alpha_g_phi_hyp_prior_beta),
+            "alpha_g_inverse": (one, draw["alpha_g_phi_hyp"]),
+        }
+        return priors, self._observed(draw)
+
+    def _observed(self, draw: Mapping[str, Tensor]) -> Tensor:
         log_likelihood = self.likelihood(
-            site["w_sf"],
-            site["detection_y_s"][:, 0],
-            self.cell_state * site["m_g"],
-            site["s_g_gene_add"],
-            site["alpha_g_inverse"].square(),
+            draw["w_sf"],
+            draw["detection_y_s"][:, 0],
+            self.cell_state * draw["m_g"],
+            draw["s_g_gene_add"],
+            draw["alpha_g_inverse"].square(),
         )
-        pyro.factor("counts", log_likelihood)
-        if self._nuclei:
-            log_counts, precision = self._nuclei
-            pyro.factor("nuclei", -(precision * (site["w_sf"].sum(1).log() - log_counts).square()).sum() / 2)
+        if not self._nuclei:
+            return log_likelihood
+        log_counts, precision = self._nuclei
+        return log_likelihood - (precision * (draw["w_sf"].sum(1).log() - log_counts).square()).sum() / 2

@@ -7,6 +7,7 @@ come from a histogram. Training is then full batch, at a cost that does not grow
 
 import logging
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import pyro
@@ -17,7 +18,7 @@ from torch import Tensor
 from spotatlas.core.errors import UserError
 from spotatlas.engine.adam import Adam
 from spotatlas.engine.devices import claim_device
-from spotatlas.engine.elbo import Draw, Sites, loss_and_gradients
+from spotatlas.engine.elbo import Draw, Priors, Sites, loss_and_gradients
 from spotatlas.engine.guide import Guide, posteriors
 from spotatlas.engine.interface import Hardware
 from spotatlas.engine.kernels.gradients import with_gradients
@@ -59,6 +60,11 @@ class GroupedRegression(StockRegression):
         with torch.no_grad():
             value, gradients = self._sweep(*inputs)
         pyro.factor("counts", with_gradients(value, inputs, gradients))
+
+    def step_terms(self, draw: Mapping[str, Tensor]) -> tuple[Priors, Tensor]:
+        with pyro.validation_enabled(False), Sites(draw) as sites:
+            self.forward(*self.args)
+        return {name: sites.prior(name) for name in draw}, sites.seen["counts"]["fn"].log_factor
 
     def _sweep(
         self, expression: Tensor, ambient: Tensor, detection: Tensor, effects: Tensor, dispersion: Tensor
@@ -117,7 +123,7 @@ def fit_regression(summary: ReferenceSummary, *, start: np.ndarray, hardware: Ha
     for step in range(1, n_steps + 1):
         model.with_value = step % 25 == 0 or step == n_steps
         draw = Draw(optimiser.block, torch.randn(optimiser.block.parameters.shape[1], generator=generator))
-        loss = loss_and_gradients(lambda: model.forward(*model.args), [draw], with_value=model.with_value)
+        loss = loss_and_gradients(model.step_terms, [draw], with_value=model.with_value)
         optimiser.step(step - 1, rate)
         if model.with_value:
             progress.report(step, n_steps, float(loss))

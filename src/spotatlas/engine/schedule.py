@@ -16,7 +16,7 @@ LOSS_EVERY = 5  # other steps skip the loss's value, which costs a fifth of a st
 MOST_SETBACKS = 3
 _WARM_UP = 30
 _LEAST_HOLD = 250
-_USUAL_MAX_STEPS = 2400  # by then the rates add up to more than those of cell2location's 30,000 steps
+USUAL_MAX_STEPS = 2400  # by then the rates add up to more than those of cell2location's 30,000 steps
 _DECAY_PER_HOLD = 2
 _PLATEAU = 1e-4  # a window is flat if it gains less than this share on the one before, or than its own scatter
 _STEEP = 5e-3  # after such a gain over two windows, one flat window is only noise
@@ -35,7 +35,7 @@ def rate_group(site: str) -> str:
 
 @dataclass
 class Schedule:
-    max_steps: int = _USUAL_MAX_STEPS
+    max_steps: int = USUAL_MAX_STEPS
     step: int = 0  # how many have been taken
     setbacks: int = 0
     hold: int | None = None  # where the first phase ended

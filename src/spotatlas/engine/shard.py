@@ -30,6 +30,8 @@ _NARROWEST_LIMIT = -1.0
 class Shard:
     def __init__(self, problem: Problem, device: torch.device, ranks: Ranks) -> None:
         self._ranks, self._seed, self._device = ranks, problem.seed, device
+        # Every rank holds the shared sites, and their own terms must count once against all the spots there are.
+        self._shared_weight = 1 / (ranks.size * problem.stands_for)
         counts = _own_counts(problem, device, ranks)
         n_spots, (n_genes, n_types) = len(counts.stored), problem.signatures.shape
         self.model = FusedMapping(
@@ -41,6 +43,7 @@ class Shard:
             N_cells_per_location=float(problem.cells_per_spot),
             detection_mean=float(problem.detection_mean),
             detection_alpha=problem.detection_alpha[:, None],
+            **problem.hyperparameters,
         ).to(device)
         self.model.likelihood = Likelihood(counts, fastest_kernel(counts, n_types))
         if problem.nuclei is not None and problem.nuclei_error:
@@ -71,13 +74,12 @@ class Shard:
     def loss(self, noise: list[Tensor], *, with_value: bool) -> Tensor:
         """Set the gradients from one draw. Return this rank's part of the loss."""
         trained = [optimiser.block for optimiser in self.optimisers.values()]
-        # Every rank holds the shared sites, and their own terms must count once.
         draws = [
-            Draw(block, normals, trained=block in trained, weight=1 / self._ranks.size if _is_shared(block) else 1)
+            Draw(block, normals, trained=block in trained, weight=self._shared_weight if _is_shared(block) else 1)
             for block, normals in zip(self.blocks, noise, strict=True)
         ]
         self.model.likelihood.with_value = with_value
-        loss = loss_and_gradients(lambda: self.model.forward(*self.args), draws, with_value=with_value)
+        loss = loss_and_gradients(self.model.step_terms, draws, with_value=with_value)
         for block in filter(_is_shared, trained):
             assert block.parameters.grad is not None
             self._ranks.sum(block.parameters.grad)

@@ -110,6 +110,7 @@ def build_model(problem: Problem) -> Cell2location:
         N_cells_per_location=float(problem.cells_per_spot),
         detection_alpha=dict(enumerate(problem.detection_alpha)),
         detection_mean_correction=np.float32(problem.detection_mean / own_mean),
+        **problem.hyperparameters,
     )
 
 
