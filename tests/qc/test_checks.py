@@ -12,8 +12,12 @@ from spotatlas.atlas.reader import AtlasFile
 from spotatlas.cli.simulate import make_section, make_tissue
 from spotatlas.core.lognormal import LogNormal
 from spotatlas.engine.fit import Fit, TrainingRecord
-from spotatlas.qc.sections import check_new_sections, check_reference_fit, compare_sections
-from spotatlas.qc.training import Training, check_convergence, check_resources
+from spotatlas.qc.checks.background import check_background
+from spotatlas.qc.checks.convergence import check_convergence
+from spotatlas.qc.checks.new_sections import check_new_sections
+from spotatlas.qc.checks.outlying_sections import compare_sections
+from spotatlas.qc.checks.resources import check_resources
+from spotatlas.qc.training import Training
 
 GIB = 2**30
 
@@ -51,12 +55,12 @@ def training(steps, half_life, **record):
         (training(750, 50, converged=True), "pass"),
         (training(750, 50, converged=True, setbacks=2), "warn"),
         (training(400, 20, converged=False), "warn"),
-        (training(2400, 100, converged=False), "pass"),
+        (training(2400, 100, converged=False), "warn"),
         (training(2400, 400, converged=False), "warn"),
     ],
 )
 def test_convergence_is_judged_by_the_stopping_rule_or_else_the_noisy_curve(fit, status):
-    assert check_convergence([training(750, 50, converged=True), fit], max_steps=None).status == status
+    assert check_convergence([training(750, 50, converged=True), fit]).status == status
 
 
 @pytest.mark.parametrize(
@@ -129,6 +133,25 @@ def test_a_type_that_is_the_same_everywhere_is_flat(true_atlas):
     assert check["reason"].endswith(": 'Type 01'.")
 
 
+def test_a_rare_type_with_a_pattern_is_not_flat(true_atlas):
+    file = true_atlas / "results/work/fits/1.npz"
+    fit = Fit.load(file)
+    loc, scale = fit.sites["w_sf"]
+    loc[:, 0], scale[:, 0] = loc[:, 0] - 4, 1.5
+    fit.save(file)
+    qc = runs.judge(runs.merge(true_atlas))
+    assert qc["cell_types"][0]["contrast"] < 1
+    assert (qc["checks"]["flat_types"]["status"], qc["checks"]["flat_types"]["cell_types"]) == ("pass", [])
+
+
+def test_what_could_not_be_measured_does_not_pass(tmp_path):
+    tissue = make_tissue(600, 6)
+    checks = runs.judge(scenarios.untrained(tmp_path, tissue, {"only": make_section(tissue, 1)}))["checks"]
+    unmeasured = {name for name, check in checks.items() if check["status"] == "not_measured"}
+    assert unmeasured >= {"outlying_sections", "markers", "flat_types", "reference_fit"}
+    assert unmeasured == {name for name, check in checks.items() if check["value"] is None}
+
+
 def test_spots_that_trade_detection_for_cells_are_found(true_atlas):
     shift = np.log(np.where(np.arange(300) < 2, 50, 1))[:, None]
     assert alter(true_atlas, "w_sf", lambda loc: loc + shift)["checks"]["spot_totals"]["status"] == "pass"
@@ -162,17 +185,18 @@ def test_sections_stand_out_only_within_their_assay():
     ("changes", "outliers"),
     [
         ({"background": [0.02, 0.02, 0.7]}, ["c"]),
-        ({"background": [0.02, 0.7, 0.7]}, []),
+        ({"background": [0.02, 0.7, 0.7]}, ["b", "c"]),
+        ({"background": [0.6, 0.7, 0.7]}, []),
         ({"background": [0.02, 0.3, 0.7], "assay": ["x", "x", "HD"]}, ["b"]),
     ],
 )
-def test_background_that_most_sections_share_makes_no_outliers(changes, outliers):
+def test_sections_that_differ_in_background_are_not_consistent(changes, outliers):
     assert list(section_table(**changes).query("outlier != ''")["section"]) == outliers
 
 
 @pytest.mark.parametrize(("background", "status"), [(0.02, "pass"), ([0, 0, 0.4], "warn"), (0.6, "fail")])
-def test_much_background_counts_against_the_reference(background, status):
-    assert check_reference_fit(section_table(background=background), []).status == status
+def test_much_background_is_a_finding_of_its_own(background, status):
+    assert check_background(section_table(background=background), is_held_down=False).status == status
 
 
 @pytest.mark.parametrize(("surplus", "status"), [(0.03, "pass"), (0.12, "warn"), (0.5, "fail")])

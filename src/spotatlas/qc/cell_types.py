@@ -1,14 +1,12 @@
-"""Can each cell type's map be believed?"""
+"""What can be measured of each cell type's signature and map."""
 
 import numpy as np
 import pandas as pd
-
-from spotatlas.core.messages import listing
-from spotatlas.qc import verdicts
-from spotatlas.qc.verdicts import Check, verdict
+from scipy.spatial import KDTree
 
 _MARKERS, _LEAST_MARKERS, _MARKER_FOLD = 20, 3, 2
-_NOTABLE_SHARE = 0.1  # a type that nowhere reaches this cannot be expected to show in its markers
+_NEIGHBOURS = 6
+_CHANCE = 3  # standard errors of a correlation
 
 
 def find_markers(profiles: np.ndarray) -> list[np.ndarray]:
@@ -20,9 +18,17 @@ def find_markers(profiles: np.ndarray) -> list[np.ndarray]:
 
 
 def measure_types(
-    profiles: np.ndarray, abundance: np.ndarray, deviations: np.ndarray, marker_shares: np.ndarray, names: list[str]
+    profiles: np.ndarray,
+    abundance: np.ndarray,
+    deviations: np.ndarray,
+    marker_shares: np.ndarray,
+    places: pd.DataFrame,
+    names: list[str],
 ) -> pd.DataFrame:
-    """A row for each type, over one assay's spots. `marker_shares` is the share of a spot's counts in its markers."""
+    """A row for each type, over one assay's spots.
+
+    `marker_shares` is the share of a spot's counts in each type's markers, and `places` has `section`, `x` and `y`.
+    """
     roots = np.sqrt(profiles / profiles.sum(axis=1, keepdims=True, dtype=np.float64))
     distances = (1 - roots @ roots.T).clip(0) + 2 * np.eye(len(names))  # squared Hellinger
     totals = abundance.sum(axis=1, keepdims=True)
@@ -37,69 +43,30 @@ def measure_types(
             "peak_proportion": shares.quantile(0.99),
             "marker_r": marker_r.astype(float),
             "contrast": shares.std() / np.sqrt(np.mean((deviations / totals) ** 2, axis=0)),
+            "neighbour_r": np.where(testable, _neighbour_r(shares.to_numpy(), marker_shares, places), np.nan),
             "nearest_type": np.array(names)[distances.argmin(axis=1)],
             "distance": distances.min(axis=1),
         }
     )
 
 
-def check_markers(types: pd.DataFrame) -> Check:
-    tested = types[types["marker_r"].notna() & (types["peak_proportion"] >= _NOTABLE_SHARE)].sort_values("marker_r")
-    poor = tested.loc[tested["marker_r"] < verdicts.MARKER_R.warn, "cell_type"].unique()
-    if len(poor):
-        reason = f"These maps do not follow the types' own marker genes: {listing(poor, most=8)}."
-    elif len(tested):
-        reason = f"Every map that was tested follows its type's markers, at r = {tested['marker_r'].min():.2f} or more."
-    else:
-        reason = "No type could be tested."
-    if untested := sorted(set(types["cell_type"]) - set(tested["cell_type"])):
-        reason += f" Too rare, or without markers of their own: {listing(untested)}."
-    return verdict(
-        "markers",
-        "Maps against markers",
-        "warn" if len(poor) else "pass",
-        tested["marker_r"].min(),
-        measure="lowest correlation of a type's proportion with its markers' share of a spot's counts",
-        reason=reason,
-        cure="Such a type may stand in for one that the reference lacks. Look at its markers in the tissue before you "
-        "interpret its map, and check its label in the reference.",
-    )
+def _neighbour_r(shares: np.ndarray, marker_shares: np.ndarray, places: pd.DataFrame) -> np.ndarray:
+    """How a spot's estimate follows the markers in the spots around it, within sections and beyond chance.
 
-
-def check_similar(types: pd.DataFrame) -> Check:
-    ranked = types.sort_values("distance")
-    alike = ranked[ranked["distance"] < verdicts.TYPE_DISTANCE.warn]
-    shown = (alike if len(alike) else ranked[:1])[["cell_type", "nearest_type"]].to_numpy()
-    pairs = list(dict.fromkeys("'{}' and '{}'".format(*sorted(pair)) for pair in shown))
-    return verdict(
-        "similar_types",
-        "Distinct signatures",
-        "warn" if len(alike) else "pass",
-        ranked["distance"].min(),
-        measure="smallest squared Hellinger distance between two types' expression profiles",
-        reason=f"These have nearly the same signature, so cells may be split wrongly: {'; '.join(pairs[:8])}."
-        if len(alike)
-        else f"All signatures are distinct. The nearest are {pairs[0]}.",
-        cure="Give each pair one label in the reference and run again, or interpret only the sum of the two.",
-    )
-
-
-def check_flat(types: pd.DataFrame) -> Check:
-    contrast = types.groupby("cell_type", sort=False)["contrast"].max().sort_values()
-    flat = contrast.index[contrast < verdicts.MAP_CONTRAST.warn]
-    if len(flat):
-        reason = f"These maps vary less between spots than their own uncertainty: {listing(flat, most=8)}."
-    elif contrast.notna().any():
-        reason = "Every map varies more between spots than its own uncertainty."
-    else:
-        reason = "One spot makes no map."
-    return verdict(
-        "flat_types",
-        "Contrast of the maps",
-        "warn" if len(flat) else "pass",
-        contrast.min(),
-        measure="lowest ratio of a type's spread between spots to its posterior standard deviation",
-        reason=reason,
-        cure="Do not read patterns into these maps: the type is absent, evenly spread, or not detectable at this "
-        "depth. If it cannot be in this tissue, add it to reference.exclude_types.",
-    )
+    The fit knows no coordinates, and those spots' counting noise is their own, so this is independent evidence.
+    """
+    sums, n_spots = np.zeros((3, shares.shape[1])), 0
+    for rows in places.groupby("section", observed=True).indices.values():
+        if len(rows) > 2 * _NEIGHBOURS:
+            points = places[["x", "y"]].to_numpy()[rows]
+            nearest = KDTree(points).query(points, _NEIGHBOURS + 1)[1]
+            is_other = nearest != np.arange(len(rows))[:, None]
+            around = sum(
+                marker_shares[rows[near]] * keep[:, None] for near, keep in zip(nearest.T, is_other.T, strict=True)
+            )
+            own, around = (each - np.mean(each, axis=0) for each in (shares[rows], around))
+            sums += [(own * around).sum(axis=0), (own**2).sum(axis=0), (around**2).sum(axis=0)]
+            n_spots += len(rows)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        r = sums[0] / np.sqrt(sums[1] * sums[2])
+    return np.where(r * n_spots**0.5 < _CHANCE, 0, r)

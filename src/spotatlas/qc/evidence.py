@@ -14,8 +14,8 @@ from spotatlas.inputs.genes.names import shown_names
 from spotatlas.inputs.tables.signature_table import signature_genes
 from spotatlas.qc.blocks import Reconstruction
 from spotatlas.qc.cell_types import find_markers, measure_types
+from spotatlas.qc.checks.outlying_sections import compare_sections
 from spotatlas.qc.pseudobulk import Writer
-from spotatlas.qc.sections import compare_sections
 from spotatlas.qc.tally import Tally
 from spotatlas.qc.unexplained import SEARCHED_SPOTS, GeneGroup, Pattern, find_patterns, is_unexplained
 
@@ -49,7 +49,7 @@ def collect(planned: PlannedAtlas, atlas: AtlasFile, model: Reconstruction, writ
         compare_sections(sections.reset_index()),
         pd.concat([part.types for part in parts], ignore_index=True),
         np.sum([part.histogram for part in parts], axis=0),
-        max(part.strongest_pattern for part in parts),
+        pd.Series([part.strongest_pattern for part in parts]).max(),
         [group for part in parts for group in part.groups],
         [excess for part in parts for excess in part.excess],
     )
@@ -85,12 +85,13 @@ def _collect_assay(
 
     deviations = atlas.values(abundance_key("stds"))[spots.index]
     marker_shares = marker_counts[spots.index] / spots["total"].to_numpy(np.float32)[:, None]
-    types = measure_types(profiles, model.abundance[spots.index], deviations, marker_shares, atlas.cell_types)
+    places = pd.DataFrame(atlas.coordinates[spots.index], spots.index, ["x", "y"]).assign(section=spots["section"])
+    types = measure_types(profiles, model.abundance[spots.index], deviations, marker_shares, places, atlas.cell_types)
     return Evidence(
         pd.DataFrame(rows),
         types.assign(assay=assay, markers=[list(symbols[own[:8]]) for own in markers]),
         np.sum(histograms, axis=0),
-        found[0].strength if found else 0.0,
+        found[0].strength if found else np.nan,
         list(_describe(patterns, excess, spots, symbols)),
         list(excess),
     )

@@ -14,15 +14,25 @@ from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.files import atomic, write_json
 from spotatlas.core.stage import stage
 from spotatlas.fitting.planned import PlannedAtlas, by_chunk
-from spotatlas.qc import cell_types, sections
 from spotatlas.qc.blocks import Reconstruction
+from spotatlas.qc.checks.background import check_background
+from spotatlas.qc.checks.convergence import check_convergence, judge_training
+from spotatlas.qc.checks.dropped import check_dropped
+from spotatlas.qc.checks.flat_types import check_flat
+from spotatlas.qc.checks.inputs import check_inputs
+from spotatlas.qc.checks.markers import check_markers
+from spotatlas.qc.checks.new_sections import check_new_sections
+from spotatlas.qc.checks.outlying_sections import check_outliers
+from spotatlas.qc.checks.reference_fit import check_reference_fit
+from spotatlas.qc.checks.resources import check_resources
+from spotatlas.qc.checks.seams import check_seams, measure_seams
+from spotatlas.qc.checks.similar_types import check_similar
+from spotatlas.qc.checks.spot_totals import check_spot_totals
 from spotatlas.qc.evidence import collect
 from spotatlas.qc.pseudobulk import pseudobulk_writer
-from spotatlas.qc.seams import check_seams, measure_seams
-from spotatlas.qc.spot_totals import check_spot_totals
 from spotatlas.qc.tally import BINS_PER_DECADE
-from spotatlas.qc.training import Training, check_convergence, check_resources, read_trainings
-from spotatlas.qc.verdicts import WORST_FIRST, worst
+from spotatlas.qc.training import Training, read_trainings
+from spotatlas.qc.verdicts import WORST_FIRST, overall
 
 log = logging.getLogger(__name__)
 
@@ -60,17 +70,18 @@ def _judge(
     trainings = read_trainings(planned.plan, fit_files, globals_files)
     chunks = measure_seams(planned.selection, model.abundance, fit_files)
     checks = [
-        check_convergence(trainings, max_steps=planned.plan.max_steps),
-        sections.check_reference_fit(evidence.sections, evidence.groups),
+        check_convergence(trainings),
+        check_reference_fit(evidence.sections, evidence.groups, evidence.strongest_pattern),
+        check_background(evidence.sections, is_held_down=False),
         check_spot_totals(atlas),
-        sections.check_outliers(evidence.sections),
-        *([sections.check_new_sections(evidence.sections)] if planned.extended else []),
-        cell_types.check_markers(evidence.types),
-        cell_types.check_similar(evidence.types),
-        cell_types.check_flat(evidence.types),
+        check_outliers(evidence.sections),
+        *([check_new_sections(evidence.sections)] if planned.extended else []),
+        check_markers(evidence.types),
+        check_similar(evidence.types),
+        check_flat(evidence.types),
         check_seams(chunks, shares_globals=bool(globals_files)),
-        sections.check_dropped(evidence.sections, planned.plan),
-        sections.check_inputs(planned.plan),
+        check_dropped(evidence.sections, planned.plan),
+        check_inputs(planned.plan),
         check_resources(trainings, planned.plan),
     ]
     checks.sort(key=lambda check: WORST_FIRST.index(check.status))
@@ -79,11 +90,14 @@ def _judge(
     for check in checks:
         log.info("%s: %s. %s", check.name, check.status, check.reason)
     return {
-        "status": worst(check.status for check in checks),
+        "status": overall(checks),
         "checks": [asdict(check) for check in checks],
         "sections": _records(evidence.sections),
         "cell_types": _records(evidence.types),
-        "unexplained": {"strongest": evidence.strongest_pattern, "groups": list(map(asdict, evidence.groups))},
+        "unexplained": {
+            "strongest": np.nan_to_num(evidence.strongest_pattern),
+            "groups": list(map(asdict, evidence.groups)),
+        },
         "chunks": _records(chunks),
         "fits": [_about(training) for training in trainings],
         "reconstruction": {"bins_per_decade": BINS_PER_DECADE, "histogram": evidence.histogram.tolist()},
@@ -97,4 +111,4 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 def _about(training: Training) -> dict[str, Any]:
     estimates = {"estimated_bytes": training.estimated_bytes, "estimated_seconds": 60 * training.estimated_minutes}
-    return {"name": training.name, "status": training.status, **estimates, **asdict(training.record)}
+    return {"name": training.name, "status": judge_training(training), **estimates, **asdict(training.record)}

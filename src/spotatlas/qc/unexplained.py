@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
-from spotatlas.qc import verdicts
 from spotatlas.qc.blocks import SpotBlock
 
 SEARCHED_SPOTS = 10_000
@@ -69,7 +68,7 @@ def find_patterns(sample: Sequence[SpotBlock]) -> list[Pattern]:
 
 
 def is_unexplained(pattern: Pattern) -> bool:
-    return pattern.strength > verdicts.GROUP_STRENGTH.warn
+    return pattern.strength > 0.22
 
 
 def _residuals(block: SpotBlock, genes: np.ndarray | slice = slice(None)) -> np.ndarray:

@@ -21,5 +21,8 @@ class LastWords:
 
     def _verdict(self) -> str:
         checks = read_json(self._qc)["checks"]
-        flagged = [f"{check['title']} ({check['status']})" for check in checks if check["status"] != "pass"]
-        return f"Read these checks first: {', '.join(flagged)}." if flagged else "Every check passed."
+        flagged = [f"{check['title']} ({check['status']})" for check in checks if check["status"] in ("warn", "fail")]
+        unmeasured = [check["title"] for check in checks if check["status"] == "not_measured"]
+        passed = "Every check that could be measured passed." if unmeasured else "Every check passed."
+        found = f"Read these checks first: {', '.join(flagged)}." if flagged else passed
+        return f"{found} Not measured: {', '.join(unmeasured)}." if unmeasured else found

@@ -9,8 +9,10 @@ import pandas as pd
 from spotatlas.core.messages import counted
 from spotatlas.engine.fit import Fit
 from spotatlas.plan.selection import Selection
-from spotatlas.qc import verdicts
-from spotatlas.qc.verdicts import Check, verdict, worst
+from spotatlas.qc.verdicts import Above, Below, Check, verdict, worst
+
+SEAM_R = Below(0.95, 0.8)
+SEAM_SCALE_SPREAD = Above(0.1, 0.5)
 
 
 def measure_seams(selection: Selection, abundance: np.ndarray, fit_files: Mapping[str, Path]) -> pd.DataFrame:
@@ -64,12 +66,13 @@ def check_seams(chunks: pd.DataFrame, *, shares_globals: bool) -> Check:
     elif chunks["assay"].duplicated().any():
         reason = "The chunks are too small to fit any spot twice, so their agreement was not measured."
     else:
-        reason = "No assay was split into chunks, so there are no seams."
+        r, spread, disagreement = 1, 0, 0
+        reason = "No assay was split into chunks, so this is the joint fit."
     fewer = "Use fewer chunks: raise chunking.memory_gb, chunking.max_spots or mapping.gpus."
     return verdict(
         "seams",
         "Seams between chunks",
-        worst([verdicts.SEAM_R.judge(r), verdicts.SEAM_SCALE_SPREAD.judge(spread)]),
+        worst([SEAM_R.judge(r), SEAM_SCALE_SPREAD.judge(spread)]),
         disagreement,
         measure="share of a spot's cells that change type when another chunk fits it",
         reason=reason,

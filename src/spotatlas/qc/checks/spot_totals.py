@@ -4,19 +4,20 @@ import pandas as pd
 
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.messages import counted, listing
-from spotatlas.qc import verdicts
-from spotatlas.qc.verdicts import Check, verdict
+from spotatlas.qc.verdicts import Above, Check, verdict
+
+RUNAWAY_FOLD, RUNAWAY_CELLS = 10, Above(0.05, 0.5)
 
 
 def check_spot_totals(atlas: AtlasFile) -> Check:
     """Abundance and detection trade off. A dense spot has many cells; a runaway one has also next to no detection."""
     spots = pd.DataFrame({"cells": atlas.values("cells").sum(axis=1), "detection": atlas.obs["detection"]})
     relative = spots / spots.groupby(atlas.obs["section"], observed=True).transform("median")
-    is_runaway = (relative["cells"] > verdicts.RUNAWAY_FOLD) & (relative["detection"] < 1 / verdicts.RUNAWAY_FOLD)
+    is_runaway = (relative["cells"] > RUNAWAY_FOLD) & (relative["detection"] < 1 / RUNAWAY_FOLD)
     share = float(spots["cells"][is_runaway].sum() / spots["cells"].sum())
     reason = "No spot has a number of cells out of all proportion to its counts."
+    counts = atlas.obs["section"][is_runaway].value_counts()
     if is_runaway.any():
-        counts = atlas.obs["section"][is_runaway].value_counts()
         reason = (
             f"{share:.1%} of all cells are in {counted(int(is_runaway.sum()), 'spot')} whose counts do not warrant "
             f"them, in {listing(counts.index[counts > 0], most=3)}."
@@ -24,10 +25,11 @@ def check_spot_totals(atlas: AtlasFile) -> Check:
     return verdict(
         "spot_totals",
         "Cells per spot",
-        verdicts.RUNAWAY_CELLS.judge(share),
+        RUNAWAY_CELLS.judge(share),
         share,
         measure="share of all cells in spots with ten times their section's median cells and a tenth of its detection",
         reason=reason,
         cure="Use the proportions, and not the numbers of cells. Raising mapping.detection_alpha, or giving nuclei "
         "counts, holds each spot's total more firmly.",
+        sections=counts.index[counts > 0] if share > RUNAWAY_CELLS.warn else [],
     )

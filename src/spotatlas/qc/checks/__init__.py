@@ -1,0 +1,1 @@
+"""One file for each check, with its limits and its advice. docs/checks.md says how the limits were set."""

@@ -1,0 +1,43 @@
+"""Does each map show a pattern, or only its own noise?"""
+
+import pandas as pd
+
+from spotatlas.core.messages import listing
+from spotatlas.qc.verdicts import (
+    MAP_CONTRAST,
+    Below,
+    Check,
+    verdict,
+)
+
+NEIGHBOUR_R = Below(0.1)
+
+
+def check_flat(types: pd.DataFrame) -> Check:
+    """A rare type is uncertain in every spot. Its map still has a pattern if it foretells its markers next door."""
+    best = types.groupby("cell_type", sort=False)[["contrast", "neighbour_r"]].max().sort_values("contrast")
+    is_faint = best["contrast"] < MAP_CONTRAST.warn
+    is_confirmed = best["neighbour_r"] >= NEIGHBOUR_R.warn
+    flat, faint = best.index[is_faint & ~is_confirmed], best.index[is_faint & is_confirmed]
+    if len(flat):
+        reason = f"These maps vary less between spots than their own uncertainty: {listing(flat, most=8)}."
+    elif best["contrast"].notna().any():
+        reason = "Every map shows a pattern beyond its own uncertainty."
+    else:
+        reason = "One spot makes no map."
+    if len(faint):
+        reason += (
+            f" Single spots are uncertain for {listing(faint, most=8)}, but the marker genes of the neighbouring "
+            "spots bear out the pattern."
+        )
+    return verdict(
+        "flat_types",
+        "Contrast of the maps",
+        "warn" if len(flat) else "pass",
+        best["contrast"].min(),
+        measure="lowest ratio of a type's spread between spots to its posterior standard deviation",
+        reason=reason,
+        cure="Do not read patterns into the maps that vary less than their uncertainty: the type is absent, evenly "
+        "spread, or not detectable at this depth. If it cannot be in this tissue, add it to reference.exclude_types.",
+        cell_types=flat,
+    )
