@@ -1,0 +1,66 @@
+"""RCTD or FlashDeconv, from two .h5ad files to a table of proportions. It runs in an environment without spotatlas."""
+
+import argparse
+import os
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+
+def flashdeconv(spots: ad.AnnData, cells: ad.AnnData) -> pd.DataFrame:
+    """Without its smoothing over neighbours, which no other method here has."""
+    from flashdeconv import FlashDeconv
+
+    members = pd.get_dummies(cells.obs["cell_type"], dtype=float)
+    means = (members / members.sum()).to_numpy().T @ cells.X
+    found = FlashDeconv(lambda_spatial=0).fit_transform(spots.X, means, spots.obsm["spatial"])
+    return pd.DataFrame(found, spots.obs_names, members.columns)
+
+
+def rctd(spots: ad.AnnData, cells: ad.AnnData) -> pd.DataFrame:
+    """In full mode, with its filters on counts and cells off, as the panels are small."""
+    from rctd import RCTDConfig, Reference, run_rctd
+
+    reference = Reference(cells[np.asarray(cells.X.sum(axis=1)).ravel() > 0].copy(), cell_min=1, min_UMI=1)
+    config = RCTDConfig(UMI_min=1, UMI_min_sigma=1, counts_MIN=1, compile=False, device="cpu")
+    result = run_rctd(spots, reference, mode="full", config=config)
+    return pd.DataFrame(result.weights.clip(0), spots.obs_names[result.pixel_mask], result.cell_type_names)
+
+
+def build_rctd_tables(path: Path) -> None:
+    """Every third of the likelihood tables that rctd-py would download.
+
+    Each is a Poisson mixed over RCTD's noise. As a matrix product that takes a second, and by its own code minutes.
+    """
+    from rctd._likelihood import _ht_pdf_norm, build_x_vals, compute_q_matrix
+    from rctd._sigma import SIGMA_ALL
+
+    means, step = build_x_vals(), 0.01
+    log_rates = np.arange(-30, 8, step)
+    poisson = stats.poisson.pmf(np.arange(1003)[:, None], np.exp(log_rates))
+    errors, tables = log_rates[:, None] - np.log(means), {}
+    for sigma in {*SIGMA_ALL[::3], 100}:
+        noise = _ht_pdf_norm(errors / (sigma / 100)) / (sigma / 100) * (abs(errors) <= 20)
+        tables[f"Q_{sigma}"] = np.log((poisson @ noise * step).clip(1e-300))
+    np.testing.assert_allclose(tables["Q_100"][:4], compute_q_matrix(1, means, 1), atol=0.02)
+    np.savez(path, X_vals=means, **tables)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path, help="a folder. Tables that are there already are kept")
+    parser.add_argument("data", type=Path, nargs="+", help="folders with spatial.h5ad and reference.h5ad")
+    options = parser.parse_args()
+    if "RCTD_Q_MATRICES" not in os.environ:
+        os.environ["RCTD_Q_MATRICES"] = str(tables := options.out / "q_matrices.npz")
+        if not tables.exists():
+            build_rctd_tables(tables)
+    for folder in options.data:
+        both = [ad.read_h5ad(folder / f"{name}.h5ad") for name in ("spatial", "reference")]
+        genes = both[0].var_names.intersection(both[1].var_names)
+        for name, method in {"RCTD": rctd, "FlashDeconv": flashdeconv}.items():
+            if not (file := options.out / f"{folder.name}-{name}.csv").exists():
+                method(*(each[:, genes].copy() for each in both)).to_csv(file)

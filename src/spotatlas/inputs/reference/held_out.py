@@ -1,0 +1,35 @@
+"""A few cells of each type for the self-test, with the signatures that all the other cells give."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+_CELLS_PER_TYPE = 60
+
+
+@dataclass(frozen=True)
+class HeldOutCells:
+    counts: sparse.csr_matrix
+    cell_type: np.ndarray  # each cell's, as a number
+    others_means: np.ndarray  # types x genes
+
+    @classmethod
+    def of(cls, counts: sparse.csr_matrix, cell_type: np.ndarray, means: np.ndarray, n_cells: np.ndarray) -> Self:
+        """`means` and `n_cells` are of all cells. A type with a single cell has no other to stand for it."""
+        members = sparse.csr_matrix(cell_type == np.arange(len(means))[:, None], dtype=float)
+        n_others = n_cells - np.bincount(cell_type, minlength=len(means))
+        others = (means * n_cells[:, None] - (members @ counts).toarray()).clip(0) / n_others.clip(1)[:, None]
+        return cls(counts, cell_type, np.where(n_others[:, None] > 0, others, means))
+
+    def with_genes(self, columns: np.ndarray) -> Self:
+        return type(self)(self.counts[:, columns], self.cell_type, self.others_means[:, columns])
+
+
+def choose_held_out(cell_type: np.ndarray) -> np.ndarray:
+    """Ascending positions of at most a third of each type's cells, and at least one."""
+    rng = np.random.default_rng(0)
+    of_type = [np.flatnonzero(cell_type == number) for number in np.unique(cell_type)]
+    chosen = [rng.permutation(own)[: np.clip(len(own) // 3, 1, _CELLS_PER_TYPE)] for own in of_type]
+    return np.sort(np.concatenate(chosen))

@@ -1,0 +1,114 @@
+"""Mix spots whose cells are known, at the sections' depth, fit them, and see what comes back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from spotatlas.inputs.reference.held_out import HeldOutCells
+from spotatlas.uncertainty.intervals import CellNoise, counting_variance
+from spotatlas.uncertainty.spot_model import fit_spots, scaled_to_sum
+
+CONFUSED = 0.15  # the share of one type's cells that are taken for another's
+_LEAST_SPOTS, _SPOTS_PER_TYPE, _TYPES_PER_SPOT = 300, 25, 4
+_MOST_CELLS = 100
+_ROOM_WITHOUT_PRIOR = 1.2  # this fit gives all of two look-alike types to either one, where the real one shares it out
+_SPOTS_AT_ONCE = 250
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What the sections of one assay are like."""
+
+    signatures: np.ndarray  # types x genes
+    platform: np.ndarray  # how well each gene is detected
+    dispersion: np.ndarray  # of each gene
+    depth: float  # counts in a spot
+    cells_per_spot: float
+
+
+def self_test(conditions: Conditions, cells: HeldOutCells | None, names: list[str], *, seed: int) -> pd.DataFrame:
+    """A row for each type. Without `cells`, the spots are drawn from the model."""
+    rng = np.random.default_rng([seed, 13])
+    truth = _compositions(len(names), conditions.cells_per_spot, rng)
+    signals, variances, depths = [], [], []
+    for part in np.array_split(truth, -(-len(truth) // _SPOTS_AT_ONCE)):
+        counts, profiles = _mix(part, conditions, cells, rng) if cells else _draw(part, conditions, rng)
+        signal, information = fit_spots(counts, profiles.astype(np.float32), conditions.dispersion)
+        signals.append(signal)
+        variances.append(counting_variance(signal, information, room=_ROOM_WITHOUT_PRIOR))
+        depths.append(counts.sum(axis=1))
+    n_cells = truth.sum(axis=1, keepdims=True)
+    true, found = truth / n_cells, np.vstack(signals) / np.vstack(signals).sum(axis=1, keepdims=True)
+    noise = _cell_noise(true, found, np.vstack(variances), n_cells)
+    return _scores(true, found, names).assign(
+        spots_from="held-out cells" if cells else "the model",
+        n_spots=len(truth),
+        counts_per_spot=float(np.concatenate(depths).mean().round()),
+        noise_floor=noise.floor if cells else 0.0,
+        noise_slope=noise.slope if cells else 0.0,
+    )
+
+
+def _compositions(n_types: int, cells_per_spot: float, rng: np.random.Generator) -> np.ndarray:
+    """Cells by spot and type. Every type leads as many spots as any other, and is absent from many."""
+    n_spots = max(_LEAST_SPOTS, _SPOTS_PER_TYPE * n_types)
+    lead = np.eye(n_types, dtype=int)[np.arange(n_spots) % n_types]
+    is_there = (rng.random(lead.shape) < min(0.4, (_TYPES_PER_SPOT - 1) / n_types)) | (lead > 0)
+    weights = rng.exponential(size=lead.shape) * is_there
+    n_others = rng.poisson(np.clip(cells_per_spot - 1, 0, _MOST_CELLS), n_spots)
+    return lead + rng.multinomial(n_others, weights / weights.sum(axis=1, keepdims=True))
+
+
+def _mix(
+    truth: np.ndarray, conditions: Conditions, cells: HeldOutCells, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Counts, and the profiles to fit them with. Counts can only be thinned, so a shallow reference limits the depth."""
+    spot, cell_type = np.divmod(np.repeat(np.arange(truth.size), truth.ravel()), truth.shape[1])
+    n_of_type = np.bincount(cells.cell_type, minlength=truth.shape[1])
+    nth = (np.cumsum(n_of_type) - n_of_type)[cell_type] + rng.integers(n_of_type[cell_type])
+    chosen = np.argsort(cells.cell_type, kind="stable")[nth]
+    members = sparse.csr_matrix((np.ones(len(spot), np.int64), (spot, chosen)), (len(truth), len(cells.cell_type)))
+    summed = members @ cells.counts
+    kept = scaled_to_sum(conditions.platform, truth.mean(axis=0) @ cells.others_means, conditions.depth)
+    summed.data = rng.binomial(summed.data, kept[summed.indices])
+    return summed.astype(np.float32).toarray(), cells.others_means * kept
+
+
+def _draw(truth: np.ndarray, conditions: Conditions, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    profiles = conditions.signatures * conditions.platform
+    mean, dispersion = truth @ profiles, conditions.dispersion.clip(1e-6)
+    mean *= conditions.depth / mean.sum(axis=1).mean()
+    return rng.poisson(rng.gamma(1 / dispersion, mean * dispersion)).astype(np.float32), profiles
+
+
+def _scores(true: np.ndarray, found: np.ndarray, names: list[str]) -> pd.DataFrame:
+    taken_for = np.linalg.lstsq(true, found)[0]  # row: the true type
+    others = taken_for - np.diag(np.diag(taken_for))
+    swapped = np.maximum(others, others.T)
+    absent = pd.DataFrame(found).where(true == 0)
+    # The share whose estimate is, 19 times in 20, above that of 19 in 20 spots without the type.
+    limit = (absent.quantile(0.95) - absent.mean() + 1.645 * absent.std()) / np.diag(taken_for).clip(1e-3)
+    with np.errstate(invalid="ignore", divide="ignore"):  # a type that is never found
+        r = pd.DataFrame(true).corrwith(pd.DataFrame(found)).fillna(0)
+    return pd.DataFrame(
+        {
+            "cell_type": names,
+            "r": r,
+            "bias": (found - true).mean(axis=0),
+            "detection_limit": limit.clip(upper=1),
+            "confused_with": np.where(swapped.max(axis=1) >= CONFUSED, np.array(names)[swapped.argmax(axis=1)], ""),
+            "confusion": swapped.max(axis=1),
+        }
+    )
+
+
+def _cell_noise(true: np.ndarray, found: np.ndarray, counting: np.ndarray, n_cells: np.ndarray) -> CellNoise:
+    """From the squared errors beyond the counting noise, where a type is absent and where it is not."""
+    excess, is_absent, per_cell = (found - true) ** 2 - counting, true == 0, 1 / n_cells
+    floor = ((excess * is_absent).sum(axis=0) / (per_cell * is_absent).sum(axis=0).clip(1e-9)).clip(0)
+    rest = ((excess - floor * per_cell) * ~is_absent).sum(axis=0)
+    # The small constant keeps the slope finite where nearly every spot is a single cell.
+    slope = rest / ((true * (1 - true) + 0.02) * per_cell * ~is_absent).sum(axis=0)
+    return CellNoise(floor, slope.clip(0))
