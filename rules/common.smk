@@ -19,6 +19,7 @@ without_traceback(refuse_own_outputs, settings, "results/atlas.h5ad", "results/s
 given = without_traceback(UserFiles, settings)
 
 SUMMARY = ["results/work/reference_summary.npz"] if settings.uses_cells else []
+HELD_OUT = ["results/work/held_out_cells.npz"] if settings.uses_cells else []
 
 # What the stages after the plan read.
 PLANNED = dict(

@@ -34,9 +34,11 @@ rule check_reference:
     input:
         INSTALLATION,
         as_inputs(given.reference),
-        again_if(is_damaged, "results/work/reference_summary.npz"),
+        again_if(is_damaged, "results/work/reference_summary.npz", "results/work/held_out_cells.npz"),
+        sections=["results/work/sections/index.json"] if settings.mapping.priors == "tuned" else [],
     output:
         summary="results/work/reference_summary.npz",
+        held_out="results/work/held_out_cells.npz",
     log:
         "logs/check_reference.log",
     benchmark:

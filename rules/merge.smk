@@ -10,6 +10,7 @@ rule merge:
         **PLANNED,
         fits=all_fits,
         shared=all_globals,
+        held_out=HELD_OUT,
     output:
         atlas="results/atlas.h5ad",
     log:
@@ -22,7 +23,7 @@ rule merge:
         **cpu_job(atlas_gib, minutes=60),
     params:
         files=stamp(given.extended),
-        settings=declare(sheet=given.sheet, output=settings.output),
+        settings=declare(sheet=given.sheet, output=settings.output, presence_share=settings.analysis.presence_share),
         record=declare_untracked(config=settings),
         recorded=declare(config=settings.model_dump(exclude=LEAVES_THE_ATLAS_ALONE)),
     script:

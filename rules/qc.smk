@@ -8,6 +8,7 @@ rule examine:
         atlas="results/atlas.h5ad",
     output:
         qc="results/qc.json",
+        self_test="results/tables/self_test.csv",
         pseudobulk="results/pseudobulk.h5ad",
         unexplained="results/work/unexplained.npy",
     log:

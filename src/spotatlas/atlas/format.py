@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
@@ -11,6 +11,7 @@ from spotatlas.core.lognormal import LogNormal
 
 FORMAT_VERSION = 1
 SUMMARIES = ("means", "stds", "q05", "q50", "q95")
+INTERVAL_KEYS = ("proportions_low", "proportions_high")
 
 
 def abundance_key(summary: str) -> str:
@@ -39,6 +40,7 @@ class SignatureOrigin(BaseModel):
     method: str  # a value of `reference.method`; `given` for a table, `unknown` if an atlas did not record it
     effects: list[str] = []  # the reference's columns that were regressed out
     gene_filter: dict[str, float] = {}
+    spares_panel: bool = False  # the filter let a small panel's genes through
 
     @classmethod
     def estimated(cls, method: str, batch: str | None, covariates: Iterable[str], genes: Mapping[str, Any]) -> Self:
@@ -51,6 +53,7 @@ class HowTrained(BaseModel):
 
     engine: str
     seed: int
+    priors: Literal["cell2location", "tuned"] = "cell2location"
     detection_alpha: list[float]  # for each of the model's sections
     shares_globals: bool  # between chunks
     is_extension: bool  # its gene parameters are an earlier model's

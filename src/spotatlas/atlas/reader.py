@@ -90,6 +90,11 @@ class AtlasFile:
         """Genes x types."""
         return pd.DataFrame(self.about["signatures"], list(self.about["signature_genes"]), self.cell_types)
 
+    @cached_property
+    def self_test(self) -> pd.DataFrame | None:
+        """A row for each assay and type. None in an atlas of release 0.1.0."""
+        return self.about.get("self_test")
+
     @property
     def signature_origin(self) -> SignatureOrigin:
         return SignatureOrigin.model_validate(self.about["signature_origin"])

@@ -25,6 +25,8 @@ class Analysis(Group):
     """An obs column of spot labels, such as a pathologist's. Composition is then also compared within each label."""
     false_discovery_rate: Number = Field(default=0.05, gt=0, lt=1)
     """A difference is reported as found if its corrected p-value is below this."""
+    presence_share: Number = Field(default=0.05, gt=0, lt=1)
+    """A type counts as present in a spot where it holds at least this share of the cells."""
     region_resolution: Number = Field(default=0.5, gt=0)
     """The resolution of the Leiden clustering into regions. Higher gives more and smaller regions."""
     colocation_factors: Count | None = Field(default=None, ge=1)

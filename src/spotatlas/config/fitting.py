@@ -30,6 +30,9 @@ class MappingModel(Group):
     """The mean number of cells in a spot. Count nuclei in 10 to 20 spots of the histology image."""
     detection_alpha: Number = Field(default=20, gt=0)
     """How even RNA detection is within a section: 20 allows much technical variation, 200 little."""
+    priors: Annotated[Literal["cell2location", "tuned"], ANY_CASE] = "cell2location"
+    """`cell2location`: that package's own priors. `tuned`: those that did best on real tissue with known cells. They
+    expect fewer types in a spot and next to no background, and the gene filter spares a panel of up to 2,000 genes."""
     assays: dict[str, AssayPriors] = Field(default={})
     """Other priors for some of the sample sheet's assays, as in `{HD: {cells_per_spot: 1.5}}`."""
     engine: Annotated[Literal["fused", "cell2location"], ANY_CASE] = "fused"
@@ -42,7 +45,7 @@ class MappingModel(Group):
     extend: str | None = None
     """A copy of a finished run's atlas.h5ad. Its sections keep their numbers, and only the others are fitted."""
 
-    def priors(self, assay: str) -> tuple[float, float]:
+    def of_assay(self, assay: str) -> tuple[float, float]:
         """`cells_per_spot` and `detection_alpha` for one assay."""
         own = self.assays.get(assay, AssayPriors())
         return own.cells_per_spot or self.cells_per_spot, own.detection_alpha or self.detection_alpha

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
@@ -38,7 +38,7 @@ class Problem:
     frozen: dict[str, LogNormal] = field(default_factory=dict)  # sites that are drawn from, and not trained
     nuclei: np.ndarray | None = None  # for each spot; NaN if not counted
     nuclei_error: float | None = None
-    hyperparameters: dict[str, Any] = field(default_factory=dict)  # in place of the defaults of cell2location's model
+    priors: str = "cell2location"  # a value of `mapping.priors`
     stands_for: float = 1  # the shared sites are fitted as if each spot were there this many times
 
     def fingerprint(self) -> str:

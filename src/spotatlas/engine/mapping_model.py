@@ -24,14 +24,13 @@ class FusedMapping(StockMapping):
     N_cells_per_location: Tensor
     _nuclei: tuple[Tensor, Tensor] | None = None
 
-    def observe_nuclei(self, counts: Tensor, error: float) -> None:
+    def observe_nuclei(self, counts: Tensor, error: float, *, usual: float) -> None:
         """Centre each spot's prior on its count, and take that as a log-normal observation of the spot's total
         abundance. NaN: not counted."""
         precision = torch.where(counts.isnan(), 0, error**-2)
         counts = counts.nan_to_num(1).clamp_min(_CELLS_IF_NO_NUCLEUS)
         trust = precision / (precision + _SPREAD_OF_SPOTS**-2)
-        usual = self.N_cells_per_location
-        self.N_cells_per_location = (usual * (counts / usual) ** trust)[:, None]
+        self.N_cells_per_location = (self.N_cells_per_location * (counts / usual) ** trust)[:, None]
         self._nuclei = counts.log(), _WEIGHT_OF_COUNTS * precision
 
     def forward(self, x_data: Tensor, idx: Tensor, batch_index: Tensor) -> None:

@@ -17,6 +17,7 @@ from spotatlas.engine.kernels.choice import fastest_kernel
 from spotatlas.engine.kernels.counts import Counts
 from spotatlas.engine.kernels.likelihood import Likelihood
 from spotatlas.engine.mapping_model import FusedMapping
+from spotatlas.engine.priors import model_arguments
 from spotatlas.engine.ranks import Ranks
 from spotatlas.engine.schedule import BETAS, rate_group
 
@@ -40,15 +41,14 @@ class Shard:
             n_factors=n_types,
             n_batch=len(problem.sections),
             cell_state_mat=problem.signatures,
-            N_cells_per_location=float(problem.cells_per_spot),
             detection_mean=float(problem.detection_mean),
             detection_alpha=problem.detection_alpha[:, None],
-            **problem.hyperparameters,
+            **model_arguments(problem.priors, problem.cells_per_spot),
         ).to(device)
         self.model.likelihood = Likelihood(counts, fastest_kernel(counts, n_types))
         if problem.nuclei is not None and problem.nuclei_error:
             nuclei = torch.tensor(problem.nuclei[ranks.rank :: ranks.size], device=device)
-            self.model.observe_nuclei(nuclei, problem.nuclei_error)
+            self.model.observe_nuclei(nuclei, problem.nuclei_error, usual=problem.cells_per_spot)
         self.args = torch.zeros(1, device=device), torch.arange(n_spots, device=device), counts.section[:, None]
         self.guide = Guide(self.model, self.args)
         self.guide.assign(problem.frozen)

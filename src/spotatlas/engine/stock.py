@@ -23,6 +23,7 @@ from spotatlas.engine.devices import claim_device, describe_device, explaining_o
 from spotatlas.engine.fit import Fit, TrainingRecord
 from spotatlas.engine.guide import posteriors
 from spotatlas.engine.interface import Hardware, Problem
+from spotatlas.engine.priors import model_arguments
 from spotatlas.engine.progress import Checkpoint, Progress
 from spotatlas.engine.regression import STOCK_EPOCHS
 
@@ -103,14 +104,14 @@ def build_model(problem: Problem) -> Cell2location:
     Cell2location.setup_anndata(adata, batch_key="section")
     signatures = pd.DataFrame(problem.signatures, index=adata.var_names)
     # cell2location takes the detection prior from the spots that it is given; the correction makes it the assay's.
-    own_mean = counts.sum(1).mean() / problem.cells_per_spot / signatures.sum(0).mean()
+    arguments = model_arguments(problem.priors, problem.cells_per_spot)
+    own_mean = counts.sum(1).mean() / arguments["N_cells_per_location"] / signatures.sum(0).mean()
     return Cell2location(
         adata,
         signatures,
-        N_cells_per_location=float(problem.cells_per_spot),
         detection_alpha=dict(enumerate(problem.detection_alpha)),
         detection_mean_correction=np.float32(problem.detection_mean / own_mean),
-        **problem.hyperparameters,
+        **arguments,
     )
 
 

@@ -62,6 +62,7 @@ class PlannedAtlas:
             detection_alpha=np.array([self.plan.assay(assay).section_alphas[name] for name in counts], np.float32),
             seed=self.plan.seed,
             max_steps=self.plan.max_steps,
+            priors=self.plan.assay(assay).priors,
             frozen={name: site for name, site in known.items() if name not in SECTION_SITES},
             nuclei=spots["nuclei"].to_numpy(np.float32) if counted else None,
             nuclei_error=self.plan.nuclei_error if counted else None,

@@ -65,7 +65,7 @@ def _regress(cells: ReferenceSummary, reference: Reference, genes: Genes, hardwa
     if reference.method == "cell2location":
         from spotatlas.engine.stock import fit_stock_regression
 
-        return fit_stock_regression(load_reference_cells(reference, genes), hardware=hardware, seed=seed)
+        return fit_stock_regression(load_reference_cells(reference, genes, cells.spared), hardware=hardware, seed=seed)
     from spotatlas.engine.regression import fit_regression
 
     return fit_regression(cells, start=cells.cluster_means(), hardware=hardware, seed=seed)

@@ -44,6 +44,8 @@ def keep_first_release_fits(*, plan: Path, selection: Path, sections: Path, summ
         # The checkpoints say exactly what was fitted, but users may have deleted them.
         has_checkpoints = any(results.glob(f"work/checkpoints/{_CHECKPOINTS}"))
         for assay in made.assays:
+            if assay.priors != "cell2location":
+                continue
             by_atlas = not has_checkpoints and _atlas_agrees(planned, assay.name, results)
             _keep_fits(planned, assay.name, results, by_atlas=by_atlas)
         write_receipt(receipt, signatures, made.signatures_fingerprint)
@@ -128,7 +130,7 @@ def _holds(means: pd.DataFrame, planned: PlannedAtlas, chunk: str, file: Path) -
 
 def claim_checkpoint(planned: PlannedAtlas, chunk: str, problem: Problem, checkpoints: Path) -> Path | None:
     """If that release finished this problem, give its checkpoint today's name, and return that."""
-    if not any(checkpoints.glob(_CHECKPOINTS)):
+    if problem.priors != "cell2location" or not any(checkpoints.glob(_CHECKPOINTS)):
         return None
     priors = float(problem.cells_per_spot), float(problem.detection_mean), problem.nuclei_error
     sizes = list(zip(planned.selection.sections_in(chunk), map(len, problem.sections), strict=False))

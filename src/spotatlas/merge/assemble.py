@@ -13,7 +13,7 @@ import pandas as pd
 from anndata.utils import make_index_unique
 from scipy import sparse
 
-from spotatlas.atlas.format import FORMAT_VERSION, abundance_key, storage_keys
+from spotatlas.atlas.format import FORMAT_VERSION, INTERVAL_KEYS, abundance_key, storage_keys
 from spotatlas.config import Output
 from spotatlas.config.reserved import ATLAS_COLUMNS, sheet_name
 from spotatlas.config.sheet import PRIORS, SheetColumns, by_section, descriptive
@@ -21,9 +21,12 @@ from spotatlas.core.files import atomic
 from spotatlas.core.stage import stage
 from spotatlas.fitting.planned import PlannedAtlas, by_chunk
 from spotatlas.inputs.genes.names import shown_names
+from spotatlas.inputs.reference.held_out import HeldOutCells
 from spotatlas.inputs.sections.store import SectionStore
 from spotatlas.inputs.tables.signature_table import signature_genes
+from spotatlas.merge.error_bars import ErrorBars, error_bars
 from spotatlas.merge.estimates import Estimates, gather
+from spotatlas.uncertainty.intervals import presence
 
 _PACKAGES = ("spotatlas", "cell2location", "scvi-tools", "pyro-ppl", "torch", "numba", "anndata", "snakemake")
 
@@ -37,15 +40,18 @@ def merge(
     signatures: Path,
     fits: list[Path],
     shared: list[Path],
+    held_out: list[Path],
     atlas: Path,
     sheet: SheetColumns | None,
     output: Output,
+    presence_share: float,
     config: dict[str, Any],
 ) -> None:
-    """`config` is only stored, as a record of the run."""
+    """`held_out` holds the reference's cells, if there are any. `config` is only stored, as a record of the run."""
     planned, rows = PlannedAtlas.load(plan, selection, sections, signatures), by_section(sheet)
     estimates = gather(planned, by_chunk(fits), by_chunk(shared), rows["cells_per_spot"])
-    merged = _assemble(planned, estimates, rows, config)
+    bars = error_bars(planned, estimates, HeldOutCells.load(held_out[0]) if held_out else None)
+    merged = _assemble(planned, estimates, bars, rows, presence_share, config)
     with atomic(atlas) as partial:
         merged.write_h5ad(partial)
         if output.counts:
@@ -53,11 +59,19 @@ def merge(
     planned.store.remove_unlisted_files()
 
 
-def _assemble(planned: PlannedAtlas, estimates: Estimates, sheet: pd.DataFrame, config: dict[str, Any]) -> ad.AnnData:
+def _assemble(
+    planned: PlannedAtlas,
+    estimates: Estimates,
+    bars: ErrorBars,
+    sheet: pd.DataFrame,
+    presence_share: float,
+    config: dict[str, Any],
+) -> ad.AnnData:
     obs, coordinates, sheet_keys = _obs(planned, estimates, sheet)
     types = storage_keys(planned.signatures.columns)
-    means = estimates.abundance["means"]
-    tables = {"proportions": means / means.sum(axis=1, keepdims=True), "cells": estimates.cells}
+    tables = {"proportions": estimates.proportions, "cells": estimates.cells}
+    tables |= dict(zip(INTERVAL_KEYS, (bars.low, bars.high), strict=True))
+    tables["presence"] = presence(bars.low, bars.high, presence_share)
     obsm = {key: pd.DataFrame(values, obs.index, types) for key, values in tables.items()}
     for summary, values in estimates.abundance.items():
         columns = [f"{summary}cell_abundance_w_sf_{name}" for name in types]
@@ -82,6 +96,7 @@ def _assemble(planned: PlannedAtlas, estimates: Estimates, sheet: pd.DataFrame, 
             "section_files": [planned.store[name].path.name for name in planned.store.names],
             "signature_origin": planned.plan.signature_origin.model_dump(),
             "signatures": planned.signatures.to_numpy(np.float32),
+            "self_test": bars.self_test.rename(index=str),
             "signature_genes": list(planned.signatures.index),
             "models": {str(number): model.to_uns() for number, model in enumerate(estimates.models)},
         },

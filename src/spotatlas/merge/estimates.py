@@ -19,9 +19,12 @@ class Estimates:
     """Rows follow `selection.spots`."""
 
     abundance: dict[str, np.ndarray]  # by summary
+    proportions: np.ndarray
     cells: np.ndarray
     detection: np.ndarray
     models: list[FittedModel]
+    is_old: np.ndarray  # taken from the extended atlas
+    old_rows: np.ndarray  # where that has those spots
 
 
 def gather(
@@ -45,8 +48,8 @@ def gather(
         detection[rows] = sites["detection_y_s"].mean()[is_own, 0]
 
     is_old = ~spots["chunk"].isin(fit_files).to_numpy()
+    old_rows = _rows_in(planned.extended, spots[is_old]) if planned.extended else np.empty(0, int)
     if planned.extended:
-        old_rows = _rows_in(planned.extended, spots[is_old])
         for summary in SUMMARIES:
             abundance[summary][is_old] = planned.extended.values(abundance_key(summary))[old_rows]
         detection[is_old] = planned.extended.obs["detection"].to_numpy()[old_rows]
@@ -58,7 +61,9 @@ def gather(
     own_factor = fitted["stated"] / fitted.groupby("section", observed=True)["abundance"].transform("mean")
     factor = own_factor.fillna(spots["assay"].map(factors)).to_numpy()
     cells[~is_old] = abundance["means"][~is_old] * factor[~is_old, None]
-    return Estimates(abundance, cells, detection, _models(planned, fit_files, globals_files, factors, steps))
+    shares = abundance["means"] / abundance["means"].sum(axis=1, keepdims=True)
+    models = _models(planned, fit_files, globals_files, factors, steps)
+    return Estimates(abundance, shares, cells, detection, models, is_old, old_rows)
 
 
 def _summaries(w: LogNormal) -> dict[str, np.ndarray]:
@@ -108,6 +113,7 @@ def _models(
             training = HowTrained(
                 engine=fit.record.engine,
                 seed=planned.plan.seed,
+                priors=assay.priors,
                 detection_alpha=[assay.section_alphas[name] for name in sections],
                 shares_globals=bool(assay.globals_from),
                 is_extension=bool(planned.earlier_model(assay.name)),

@@ -115,9 +115,10 @@ def _make_plan(
             spots.loc[new.index, "seam_chunk"] = names[assign_seams(assigned, n_chunks=n_chunks, seed=request.seed)]
             own = [_chunk(chunk, name, spots, whole, budget.device, request) for chunk in names[:-1]]
         shares = len(own) > 1 and request.chunking.globals == "shared" and request.mapping.engine == "fused"
-        cells, alpha = request.mapping.priors(name)
+        priors, (cells, alpha) = request.mapping.priors, request.mapping.of_assay(name)
         if extended and (earlier := extended.model_of(name)):
             cells, alpha = earlier.priors["cells_per_spot"], earlier.priors["detection_alpha"]
+            priors = earlier.training.priors
         assays.append(
             Assay(
                 name=name,
@@ -128,6 +129,7 @@ def _make_plan(
                 removed_genes=reference.removed_genes | match.removed,
                 costliest_section=match.costliest_section,
                 globals_from=own[0].name if shares else None,
+                priors=priors,
                 cells_per_spot=cells,
                 detection_alpha=alpha,
                 section_alphas=request.sheet["detection_alpha"]

@@ -23,6 +23,8 @@ def add_fingerprints(
             [reference.values_fingerprint, pd.Index(reference.genes["name"]).get_indexer(selection.genes[assay.name])],
             [earlier.priors, earlier.sites] if earlier else [assay.cells_per_spot, assay.mean_counts],
         )
+        if assay.priors != "cell2location":
+            common = digest(common, assay.priors)
         if assay.globals_from:
             first = selection.fitted_in(assay.globals_from, with_seam=False)
             common = assay.globals_fingerprint = digest(common, _spots(plan, assay, first))

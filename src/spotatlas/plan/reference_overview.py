@@ -53,7 +53,9 @@ class ReferenceOverview:
             summary.cell_types,
             summary.genes,
             summary.cluster_means().T,
-            SignatureOrigin.estimated(method, reference.batch, reference.covariates, genes.model_dump()),
+            SignatureOrigin.estimated(method, reference.batch, reference.covariates, genes.model_dump()).model_copy(
+                update={"spares_panel": bool(summary.spared)}
+            ),
             digest(summary.cluster_means()) if method == "means" else digest(summary.fingerprint(), method, seed),
             summary.removed_genes,
             summary.left_out_types,

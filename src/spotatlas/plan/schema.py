@@ -38,6 +38,7 @@ class Assay(BaseModel):
     costliest_section: tuple[str, int] | None
     globals_from: str | None  # the chunk that fits the shared parameters, if chunks share them
     globals_fingerprint: str = ""
+    priors: Literal["cell2location", "tuned"]
     cells_per_spot: float
     detection_alpha: float
     section_alphas: dict[str, float]  # each section's own `detection_alpha`, or else the assay's

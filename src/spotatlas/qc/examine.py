@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from spotatlas.atlas.reader import AtlasFile
-from spotatlas.core.files import atomic, write_json
+from spotatlas.core.files import atomic, write_csv, write_json
 from spotatlas.core.stage import stage
 from spotatlas.fitting.planned import PlannedAtlas, by_chunk
 from spotatlas.qc.blocks import Reconstruction
@@ -26,6 +26,7 @@ from spotatlas.qc.checks.outlying_sections import check_outliers
 from spotatlas.qc.checks.reference_fit import check_reference_fit
 from spotatlas.qc.checks.resources import check_resources
 from spotatlas.qc.checks.seams import check_seams, measure_seams
+from spotatlas.qc.checks.self_test import check_self_test
 from spotatlas.qc.checks.similar_types import check_similar
 from spotatlas.qc.checks.spot_totals import check_spot_totals
 from spotatlas.qc.evidence import collect
@@ -48,12 +49,20 @@ def examine(
     shared: list[Path],
     atlas: Path,
     qc: Path,
+    self_test: Path,
     pseudobulk: Path,
     unexplained: Path,
 ) -> None:
     """pseudobulk.h5ad is written here, as it needs the same pass over the counts."""
     planned = PlannedAtlas.load(plan, selection, sections, signatures)
-    write_json(qc, _judge(planned, AtlasFile(atlas), by_chunk(fits), by_chunk(shared), pseudobulk, unexplained))
+    finished = AtlasFile(atlas)
+    write_csv(self_test, _self_test(finished))
+    write_json(qc, _judge(planned, finished, by_chunk(fits), by_chunk(shared), pseudobulk, unexplained))
+
+
+def _self_test(atlas: AtlasFile) -> pd.DataFrame:
+    assert atlas.self_test is not None  # the merge has just made it
+    return atlas.self_test.drop(columns=["noise_floor", "noise_slope"]).round(4)
 
 
 def _judge(
@@ -72,10 +81,11 @@ def _judge(
     checks = [
         check_convergence(trainings),
         check_reference_fit(evidence.sections, evidence.groups, evidence.strongest_pattern),
-        check_background(evidence.sections, is_held_down=False),
+        check_background(evidence.sections, is_held_down=all(assay.priors == "tuned" for assay in planned.plan.assays)),
         check_spot_totals(atlas),
         check_outliers(evidence.sections),
         *([check_new_sections(evidence.sections)] if planned.extended else []),
+        check_self_test(_self_test(atlas)),
         check_markers(evidence.types),
         check_similar(evidence.types),
         check_flat(evidence.types),
@@ -98,6 +108,7 @@ def _judge(
             "strongest": np.nan_to_num(evidence.strongest_pattern),
             "groups": list(map(asdict, evidence.groups)),
         },
+        "self_test": _records(_self_test(atlas)),
         "chunks": _records(chunks),
         "fits": [_about(training) for training in trainings],
         "reconstruction": {"bins_per_decade": BINS_PER_DECADE, "histogram": evidence.histogram.tolist()},

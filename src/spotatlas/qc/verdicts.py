@@ -46,12 +46,6 @@ class Below:
         return Above(-self.warn, -self.fail).judge(-value)
 
 
-BACKGROUND = Above(0.2, 0.5)
-MARKER_R = Below(0.2)
-TYPE_DISTANCE = Below(0.01)
-MAP_CONTRAST = Below(1)
-
-
 def worst(statuses: Iterable[Status]) -> Status:
     return min(statuses, key=WORST_FIRST.index, default="not_measured")
 

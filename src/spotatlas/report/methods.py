@@ -7,6 +7,7 @@ from spotatlas.atlas.format import FittedModel, SignatureOrigin
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis
 from spotatlas.core.messages import counted
+from spotatlas.engine.priors import model_arguments
 from spotatlas.plan.schema import Plan
 from spotatlas.report.analysis_methods import REFERENCES, describe_analysis
 
@@ -44,6 +45,7 @@ def write_methods(
         ),
         *([f"We left out {counted(plan.n_dropped_spots, 'spot')}."] if plan.n_dropped_spots else []),
         _scale(atlas, models),
+        *_uncertainty(atlas),
         *describe_analysis(analysis, plan, answers),
     ]
     text = " ".join(sentences)
@@ -63,7 +65,8 @@ def _signatures(origin: SignatureOrigin) -> str:
         f"Signatures were estimated from the single-cell reference {_SIGNATURES[origin.method]}"
         f"{', adjusting for ' + ', '.join(origin.effects) if origin.effects else ''}, after filtering genes "
         f"({', '.join(f'{name} {origin.gene_filter[name]:g}' for name in cutoffs)}"
-        f"{'; mitochondrial genes removed' if origin.gene_filter['drop_mitochondrial'] else ''})."
+        f"{'; mitochondrial genes removed' if origin.gene_filter['drop_mitochondrial'] else ''})"
+        f"{', which was not applied to the genes of the spatial panel' if origin.spares_panel else ''}."
     )
 
 
@@ -92,12 +95,35 @@ def _mapping(batch: list[FittedModel], atlas: AtlasFile, *, is_only: bool) -> li
     length = f" for up to {steps:,} steps" if steps else ""
     sentences = [
         f"{which} {'was' if len(names) == 1 and not is_only else 'were'} fitted {how} on {len(first.genes):,} genes, "
-        f"with N_cells_per_location = {first.priors['cells_per_spot']:g} and {_alphas(first)}.",
+        f"with {_priors(first)} and {_alphas(first)}.",
         f"Variational inference used {engine}{length}, with seed {training.seed}.",
     ]
     if errors := [model.training.nuclei_error for model in batch if model.training.nuclei_error]:
         sentences.append(f"Nuclei counts informed the fit, with a relative error of {errors[0]:g}.")
     return sentences
+
+
+def _priors(model: FittedModel) -> str:
+    cells = model.priors["cells_per_spot"]
+    named = ", ".join(
+        f"{name} = {value:g}"
+        for name, value in model_arguments(model.training.priors, cells).items()
+        if isinstance(value, float)
+    )
+    return (
+        named
+        if model.training.priors == "cell2location"
+        else f"spotatlas's tuned priors for {cells:g} cells per spot ({named}, and a background near zero)"
+    )
+
+
+def _uncertainty(atlas: AtlasFile) -> list[str]:
+    if atlas.self_test is None:
+        return []
+    sources = "each spot's Fisher information and the uncertainty of each type's level"
+    if (atlas.self_test["spots_from"] == "held-out cells").all():
+        sources += ", with the variation between cells that mixtures of held-out reference cells showed"
+    return [f"The 90% intervals of the proportions combine {sources}."]
 
 
 def _alphas(model: FittedModel) -> str:

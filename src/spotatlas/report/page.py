@@ -16,7 +16,7 @@ from spotatlas.core.messages import counted
 from spotatlas.core.reading import reading_back
 from spotatlas.core.stage import stage
 from spotatlas.fitting.planned import PlannedAtlas
-from spotatlas.qc import verdicts
+from spotatlas.qc import limits
 from spotatlas.report import figures
 from spotatlas.report.maps import Maps
 from spotatlas.report.markers import count_markers
@@ -73,7 +73,7 @@ def _write(
         plan_text=plan_text,
         date=atlas.read("uns/mod/date"),
         qc=qc,
-        limits=verdicts,
+        limits=limits,
         types=atlas.cell_types,
         answers=answers,
         overview=overview,

@@ -33,6 +33,7 @@ class InProcessRun:
     def __init__(self, settings: Settings, results: Path) -> None:
         self.settings, self.results, self._work, self._given = settings, results, results / "work", UserFiles(settings)
         self._summary = [self._work / "reference_summary.npz"] if self.settings.uses_cells else []
+        self._held_out = [self._work / "held_out_cells.npz"] if self.settings.uses_cells else []
         self._plan, self._sections = results / "plan.json", self._work / "sections/index.json"
         self._atlas, self._checkpoints = results / "atlas.h5ad", self._work / "checkpoints"
         self._planned = {
@@ -73,7 +74,13 @@ class InProcessRun:
             described=given.described,
         )
         if self.settings.uses_cells:
-            check_reference(summary=self._summary[0], reference=settings.reference, genes=settings.genes)
+            check_reference(
+                sections=[self._sections] if settings.mapping.priors == "tuned" else [],
+                summary=self._summary[0],
+                held_out=self._held_out[0],
+                reference=settings.reference,
+                genes=settings.genes,
+            )
         plan_chunks(
             sections=self._sections,
             summary=self._summary,
@@ -157,7 +164,9 @@ class InProcessRun:
             shared=shared,
             atlas=self._atlas,
             sheet=self._given.sheet,
+            held_out=self._held_out,
             output=self.settings.output,
+            presence_share=self.settings.analysis.presence_share,
             config=self.settings.model_dump(),
         )
 
@@ -169,6 +178,7 @@ class InProcessRun:
             shared=shared,
             atlas=self._atlas,
             qc=self.results / "qc.json",
+            self_test=self.results / "tables/self_test.csv",
             pseudobulk=self.results / "pseudobulk.h5ad",
             unexplained=self._work / "unexplained.npy",
         )

@@ -64,7 +64,7 @@ def _compositions(n_types: int, cells_per_spot: float, rng: np.random.Generator)
 def _mix(
     truth: np.ndarray, conditions: Conditions, cells: HeldOutCells, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Counts, and the profiles to fit them with. Counts can only be thinned, so a shallow reference limits the depth."""
+    """Counts, and the profiles to fit them with. They can only be thinned: a shallow reference limits the depth."""
     spot, cell_type = np.divmod(np.repeat(np.arange(truth.size), truth.ravel()), truth.shape[1])
     n_of_type = np.bincount(cells.cell_type, minlength=truth.shape[1])
     nth = (np.cumsum(n_of_type) - n_of_type)[cell_type] + rng.integers(n_of_type[cell_type])

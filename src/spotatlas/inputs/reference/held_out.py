@@ -1,10 +1,14 @@
 """A few cells of each type for the self-test, with the signatures that all the other cells give."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 from scipy import sparse
+
+from spotatlas.core.files import atomic
+from spotatlas.core.reading import reading_back
 
 _CELLS_PER_TYPE = 60
 
@@ -22,6 +26,17 @@ class HeldOutCells:
         n_others = n_cells - np.bincount(cell_type, minlength=len(means))
         others = (means * n_cells[:, None] - (members @ counts).toarray()).clip(0) / n_others.clip(1)[:, None]
         return cls(counts, cell_type, np.where(n_others[:, None] > 0, others, means))
+
+    def save(self, path: Path) -> None:
+        parts = self.counts.data, self.counts.indices, self.counts.indptr
+        with atomic(path) as partial:
+            np.savez(partial, *parts, self.cell_type, self.others_means)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with reading_back(path), path.open("rb") as stream, np.load(stream) as stored:
+            *parts, cell_type, means = stored.values()
+            return cls(sparse.csr_matrix(tuple(parts), (len(cell_type), means.shape[1])), cell_type, means)
 
     def with_genes(self, columns: np.ndarray) -> Self:
         return type(self)(self.counts[:, columns], self.cell_type, self.others_means[:, columns])

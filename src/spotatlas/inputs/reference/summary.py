@@ -1,6 +1,7 @@
 """Check the single-cell reference, filter its genes, and reduce it to what the regression needs, in one pass."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -10,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from spotatlas.config import Genes, Reference
-from spotatlas.config.limits import MAX_COUNT, MAX_GROUPS_TIMES_GENES
+from spotatlas.config.limits import LARGEST_PANEL, MAX_COUNT, MAX_GROUPS_TIMES_GENES
 from spotatlas.core.digests import digest
 from spotatlas.core.errors import UserError
 from spotatlas.core.files import atomic
@@ -21,7 +22,9 @@ from spotatlas.inputs.genes.names import dates_among, is_mitochondrial, row_name
 from spotatlas.inputs.genes.unmeasured import blank_note, filled_note
 from spotatlas.inputs.matrices.count_scan import CountScan
 from spotatlas.inputs.reference.cells import ReferenceCells, open_cells
+from spotatlas.inputs.reference.held_out import HeldOutCells, choose_held_out
 from spotatlas.inputs.reference.merged_studies import Detections
+from spotatlas.inputs.sections.store import SectionStore
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -42,6 +45,8 @@ class ReferenceSummary:
     """Groups x genes."""
     histogram: tuple[np.ndarray, np.ndarray, np.ndarray]
     """A gene's position, a non-zero count, and the number of cells that have that count of that gene."""
+    spared: list[str]
+    """The symbols and IDs of the genes that were kept only for being in a panel."""
     removed_genes: dict[str, int]
     left_out_types: dict[str, str]
     warnings: list[str]
@@ -56,7 +61,9 @@ class ReferenceSummary:
         return membership @ self.sums / (membership @ self.n_cells)[:, None]
 
     def save(self, path: str | Path) -> None:
-        text = {key: getattr(self, key) for key in ("cell_types", "removed_genes", "left_out_types", "warnings")}
+        text = {
+            key: getattr(self, key) for key in ("cell_types", "spared", "removed_genes", "left_out_types", "warnings")
+        }
         text["genes"] = self.genes.to_dict("list")
         with atomic(path) as partial, partial.open("wb") as file:
             np.savez(
@@ -76,8 +83,20 @@ class ReferenceSummary:
 
 
 @stage
-def check_reference(*, summary: Path, reference: Reference, genes: Genes) -> None:
-    summarise_reference(reference, genes).save(summary)
+def check_reference(*, sections: list[Path], summary: Path, held_out: Path, reference: Reference, genes: Genes) -> None:
+    """`sections` holds the store's index if the filter is to spare the genes of small panels."""
+    with open_cells(reference) as cells:
+        made, columns = summarise(cells, genes, _panel_genes(SectionStore(sections[0])) if sections else ())
+        types = cells.groups.obs["label"].cat.codes.to_numpy(np.int64)
+        chosen = choose_held_out(types)
+        counts = cells.read(cells.groups.rows[chosen], columns)
+    HeldOutCells.of(counts, types[chosen], made.cluster_means(), np.bincount(types)).save(held_out)
+    made.save(summary)
+
+
+def _panel_genes(store: SectionStore) -> set[str]:
+    panels = [genes for name in store.names if len(genes := store[name].genes()) <= LARGEST_PANEL]
+    return {name for genes in panels for key in ("symbol", "id") for name in genes[key]} - {""}
 
 
 def summarise_reference(reference: Reference, genes: Genes) -> ReferenceSummary:
@@ -85,20 +104,22 @@ def summarise_reference(reference: Reference, genes: Genes) -> ReferenceSummary:
         return summarise(cells, genes)[0]
 
 
-def load_reference_cells(reference: Reference, genes: Genes) -> "AnnData":
+def load_reference_cells(reference: Reference, genes: Genes, spared: Collection[str] = ()) -> "AnnData":
     """The cells and genes of the summary, in memory, for cell2location's own training loop."""
     from anndata import AnnData  # slow to import, and the plan does without
 
     with open_cells(reference) as cells:
-        summary, columns = summarise(cells, genes)
+        summary, columns = summarise(cells, genes, spared)
         rows, obs = cells.groups.rows, cells.groups.obs
         matrix = cells.read(rows, columns).astype(np.float32)
     obs = obs if obs.index.is_unique else obs.set_axis(rows.astype(str))
     return AnnData(matrix, obs=obs, var=summary.genes.set_index("name").rename_axis(None))
 
 
-def summarise(file: ReferenceCells, settings: Genes) -> tuple[ReferenceSummary, np.ndarray]:
-    """The summary, and its genes' columns in the file."""
+def summarise(
+    file: ReferenceCells, settings: Genes, spared: Collection[str] = ()
+) -> tuple[ReferenceSummary, np.ndarray]:
+    """The summary, and its genes' columns in the file. A gene in `spared` passes the filter if any cell has it."""
     cells, counts = file.groups, file.counts
     codes = np.column_stack([cells.obs[key].cat.codes.to_numpy(np.int64) for key in cells.obs])
     groups, group_of_cell, n_cells = np.unique(codes, axis=0, return_inverse=True, return_counts=True)
@@ -120,6 +141,9 @@ def summarise(file: ReferenceCells, settings: Genes) -> tuple[ReferenceSummary, 
     n_detected = np.asarray(histogram.sum(axis=1)).ravel()
     features = counts.genes.index.to_numpy()
     expressed = _passes_filter(n_detected, sums.sum(axis=0), len(cells.rows), settings)[features]
+    is_spared = counts.genes[["symbol", "id"]].isin(spared).any(axis=1).to_numpy()
+    saved = is_spared & (n_detected[features] > 0) & ~expressed
+    expressed |= saved
     mitochondrial = is_mitochondrial(counts.genes) & settings.drop_mitochondrial
     table = unambiguous(counts.genes)
     table["name"] = row_names(table)
@@ -164,6 +188,7 @@ def summarise(file: ReferenceCells, settings: Genes) -> tuple[ReferenceSummary, 
         n_cells=n_cells,
         sums=sums,
         histogram=(tally.row.astype(np.int64), tally.col.astype(np.int64), tally.data),
+        spared=[name for name in table[kept & saved][["symbol", "id"]].to_numpy().ravel() if name],
         removed_genes=removed,
         left_out_types=cells.left_out_types,
         warnings=warnings,

@@ -4,12 +4,9 @@ import numpy as np
 import pandas as pd
 
 from spotatlas.core.messages import listing
-from spotatlas.qc.verdicts import (
-    BACKGROUND,
-    Check,
-    verdict,
-    worst,
-)
+from spotatlas.qc.verdicts import Above, Check, verdict, worst
+
+BACKGROUND = Above(0.2, 0.5)
 
 
 def check_background(sections: pd.DataFrame, *, is_held_down: bool) -> Check:

@@ -3,13 +3,9 @@
 import pandas as pd
 
 from spotatlas.core.messages import listing
-from spotatlas.qc.verdicts import (
-    MAP_CONTRAST,
-    Below,
-    Check,
-    verdict,
-)
+from spotatlas.qc.verdicts import Below, Check, verdict
 
+MAP_CONTRAST = Below(1)
 NEIGHBOUR_R = Below(0.1)
 
 

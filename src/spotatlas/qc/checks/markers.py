@@ -3,12 +3,9 @@
 import pandas as pd
 
 from spotatlas.core.messages import listing
-from spotatlas.qc.verdicts import (
-    MARKER_R,
-    Check,
-    verdict,
-)
+from spotatlas.qc.verdicts import Below, Check, verdict
 
+MARKER_R = Below(0.2)
 NOTABLE_SHARE = 0.1  # a type that nowhere reaches this cannot be expected to show in its markers
 
 

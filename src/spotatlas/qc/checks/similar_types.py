@@ -2,7 +2,9 @@
 
 import pandas as pd
 
-from spotatlas.qc.verdicts import TYPE_DISTANCE, Check, verdict
+from spotatlas.qc.verdicts import Below, Check, verdict
+
+TYPE_DISTANCE = Below(0.01)
 
 
 def check_similar(types: pd.DataFrame) -> Check:

@@ -1,0 +1,79 @@
+"""Data sets whose spots are sums of known cells, and how an answer is scored against them."""
+
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from benchmarks.measures import DATA, correlation
+
+PUBLIC = (
+    "merfish_hypothalamus",
+    "merfish_hypothalamus_same_platform",
+    "seqfish_embryo",
+    "iss_fetal_heart",
+    "seqfish_cortex",
+)
+PRESENCE_SHARE = 0.05
+
+
+def pseudo_spots(folder: Path, source: Path, *, n_spots: int = 400, cells_per_spot: int = 8) -> Path:
+    """Sums of half of a reference's cells, with the other half as their reference. Every type has its niches."""
+    if (folder / "truth_cell_counts.csv").exists():
+        return folder
+    cells, rng = ad.read_h5ad(source), np.random.default_rng(0)
+    sizes = cells.obs["cell_type"].value_counts()
+    cells = cells[cells.obs["cell_type"].isin(sizes.index[sizes >= 20])]
+    in_spots = cells.obs.groupby("cell_type", observed=True).cumcount().to_numpy() % 2 == 0
+    members = pd.get_dummies(cells.obs["cell_type"][in_spots].astype(str), dtype=float)
+    niches = rng.dirichlet(np.full(members.shape[1], 0.3), 12)
+    mixtures = rng.dirichlet(np.full(len(niches), 0.1), n_spots) @ niches
+    chosen = rng.multinomial(
+        1 + rng.poisson(cells_per_spot - 1, n_spots), mixtures @ (members / members.sum()).T.to_numpy()
+    )
+    counts = sparse.csr_matrix(chosen) @ sparse.csr_matrix(cells.X[in_spots]).astype(np.int64)
+    detected = rng.beta(2, 4, counts.shape[1])  # another assay detects each gene differently
+    counts.data = rng.binomial(counts.data, detected[counts.indices])
+    obs = pd.DataFrame({"section": "S"}, [f"spot{i}" for i in range(n_spots)])
+    places = np.column_stack(np.divmod(np.arange(n_spots), 20)) * 100.0
+    folder.mkdir(parents=True, exist_ok=True)
+    ad.AnnData(counts, obs, cells.var, obsm={"spatial": places}).write_h5ad(folder / "spatial.h5ad")
+    cells[~in_spots].copy().write_h5ad(folder / "reference.h5ad")
+    pd.DataFrame(chosen @ members.to_numpy(), obs.index, members.columns).to_csv(folder / "truth_cell_counts.csv")
+    return folder
+
+
+def data_sets(work: Path) -> dict[str, Path]:
+    pancreas = pseudo_spots(work / "pancreas_pseudo_spots", DATA / "st_pancreatic_cancer/reference.h5ad")
+    return {name: DATA / name for name in PUBLIC} | {pancreas.name: pancreas}
+
+
+def read_truth(folder: Path) -> pd.DataFrame:
+    """Cells by spot and type."""
+    return pd.read_csv(folder / "truth_cell_counts.csv", index_col=0).rename(index=str)
+
+
+def rmse(found: pd.DataFrame, truth: pd.DataFrame) -> float:
+    """The mean over spots of the root mean squared error of proportions. A type that one side lacks is 0 there."""
+    found, truth = found.align(truth.loc[found.index], axis=1, fill_value=0)
+    errors = found.div(found.sum(axis=1), axis=0) - truth.div(truth.sum(axis=1), axis=0)
+    return float(np.sqrt((errors**2).mean(axis=1)).mean())
+
+
+def score_atlas(atlas: ad.AnnData, truth: pd.DataFrame) -> dict[str, float]:
+    """`truth` has the atlas's rows."""
+    types = list(atlas.uns["spotatlas"]["cell_types"])
+    true = truth.div(truth.sum(axis=1), axis=0).reindex(columns=types, fill_value=0).to_numpy()
+    low, high, calls = (atlas.obsm[key].to_numpy() for key in ("proportions_low", "proportions_high", "presence"))
+    is_covered, is_there = (low <= true + 1e-6) & (true <= high + 1e-6), true > 0
+    return {
+        "RMSE": rmse(pd.DataFrame(atlas.obsm["proportions"].to_numpy(), truth.index, types), truth),
+        "totals r": correlation(atlas.obsm["cells"].sum(axis=1), truth.sum(axis=1)),
+        "covered": is_covered.mean(),
+        "covered if there": is_covered[is_there].mean(),
+        "width if there": (high - low)[is_there].mean(),
+        "called": (calls != 0).mean(),
+        "calls wrong": ((calls > 0) != (true >= PRESENCE_SHARE))[calls != 0].mean(),
+    }
