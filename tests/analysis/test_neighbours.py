@@ -30,6 +30,13 @@ def test_a_ring_is_a_neighbour_in_each_section_and_over_the_donors():
     assert set(summary["n_replicates"]) == {3}
 
 
+def test_types_that_share_their_patches_are_neighbours():
+    rng = np.random.default_rng(0)
+    found = neighbours_of([rng.gamma(5 * np.exp(patches(rng, SIDE, 3, 2)[:, [0, 0, 1, 2]])) for _ in range(3)])
+    summary = found.over_donors(found.p_value.index.to_series()).query("p_adjusted < 0.05")
+    assert set(summary["cell_type"] + summary["neighbour"]) == {"T0T1", "T1T0"}
+
+
 @pytest.mark.parametrize("width", [1.5, 6])
 @pytest.mark.parametrize("powers", [0, 1, [0, 0, 0, 3]], ids=["plain", "uneven density", "one type crowds out"])
 def test_independent_patches_are_no_neighbours(width, powers):

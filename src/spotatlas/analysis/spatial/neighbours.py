@@ -17,6 +17,7 @@ PAIR = ["cell_type", "neighbour"]
 _COMPARED = [*KEYS, *PAIR, "n_condition", "n_control", "difference", "ci_low", "ci_high", "p_value", "p_adjusted"]
 _LEAST_SPOTS = 30
 _FLOOR = 1e-4
+_RIM_PART = 0.4
 _BALANCING_ROUNDS = 30
 
 
@@ -25,8 +26,9 @@ class Neighbours:
     """Each table is sections x ordered pairs of types, with NaN where a section cannot tell."""
 
     enrichment: pd.DataFrame  # log2 of the neighbour's share next to the type, over its share in the whole section
-    p_value: pd.DataFrame
     balanced: pd.DataFrame  # the enrichment, had every section the same amounts of the types
+    at_rim: pd.DataFrame  # the p-value of the neighbour's lying round the type's patches
+    mingled: pd.DataFrame  # and of its lying among the type
 
     @classmethod
     def measure(
@@ -37,6 +39,10 @@ class Neighbours:
         found = np.array([_section(cells[rows], coordinates[rows], usual)[:, is_pair] for rows in sections.values()])
         pairs = pd.MultiIndex.from_product([types, types], names=PAIR)[is_pair.ravel()]
         return cls(*(pd.DataFrame(values, list(sections), pairs) for values in found.swapaxes(0, 1)))
+
+    @property
+    def p_value(self) -> pd.DataFrame:
+        return _clearest(self.enrichment, self.at_rim, self.mingled)
 
     def by_section(self) -> pd.DataFrame:
         sections, pairs = self.enrichment.index, self.enrichment.columns
@@ -51,11 +57,17 @@ class Neighbours:
 
     def over_donors(self, donors: pd.Series) -> pd.DataFrame:
         """A row for each pair. A donor's sections count as one, and donors that disagree weaken the evidence."""
-        scores = pd.DataFrame(stats.norm.isf(self.p_value.clip(upper=0.999)), self.p_value.index).groupby(donors).mean()
-        p_values = stats.norm.sf(scores.mean() * np.sqrt(scores.count()) / scores.std().fillna(1).clip(lower=1))
+
+        def combined(p_values: pd.DataFrame) -> pd.DataFrame:
+            scores = p_values.clip(1e-15, 0.999).apply(stats.norm.isf, axis=1, raw=True).groupby(donors).mean()
+            score = scores.mean() * np.sqrt(scores.count()) / scores.std().fillna(1).clip(lower=1)
+            return pd.DataFrame([stats.norm.sf(score)], columns=score.index)
+
+        by_donor = self.enrichment.groupby(donors).mean()
+        p_values = _clearest(by_donor.mean().to_frame().T, combined(self.at_rim), combined(self.mingled)).to_numpy()[0]
         return self.enrichment.columns.to_frame(index=False).assign(
-            enrichment=self.enrichment.groupby(donors).mean().mean().to_numpy(),
-            n_replicates=scores.count().to_numpy(),
+            enrichment=by_donor.mean().to_numpy(),
+            n_replicates=by_donor.count().to_numpy(),
             p_value=p_values,
             p_adjusted=adjusted(p_values),
         )
@@ -82,20 +94,26 @@ class Neighbours:
             yield contrast, table.assign(difference=plain.size, ci_low=low, ci_high=high, p_value=p_values)
 
 
+def _clearest(enrichment: pd.DataFrame, at_rim: pd.DataFrame, mingled: pd.DataFrame) -> pd.DataFrame:
+    """One p-value from three views of a pair: either type's rim, and their mingling. They share the error rate."""
+    of_other_rim = at_rim.loc[:, at_rim.columns.swaplevel()].to_numpy()
+    smallest = np.minimum(np.minimum(at_rim, of_other_rim) / _RIM_PART, mingled / (1 - 2 * _RIM_PART))
+    return smallest.clip(upper=1).mask(enrichment <= 0, 1)
+
+
 def _section(cells: np.ndarray, coordinates: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """The three measures of `Neighbours`, each types x types."""
+    """The four measures of `Neighbours`, each types x types."""
     touching = touching_spots(coordinates)
     kept = touching.getnnz(axis=1) > 0
     if kept.sum() < _LEAST_SPOTS:
-        return np.full((3, len(usual), len(usual)), np.nan)
+        return np.full((4, len(usual), len(usual)), np.nan)
     touching, cells, maps = touching[kept][:, kept], cells[kept].astype(float), SlidingMaps(coordinates[kept])
     shares = _shares(cells)
     # Shares rise together wherever a third type is missing, and cells wherever the tissue is dense. Both must agree.
-    directed = np.maximum(*(maps.p_values(np.subtract(*_weights(each, touching)), each) for each in (shares, cells)))
-    # A pair is seen from both its types, and one view may be much the clearer, as from a core to its ring.
-    enrichment, varies = _enrichment(shares, touching), np.ptp(shares, axis=0) > 1e-6
-    p_values = np.where(enrichment > 0, np.minimum(2 * np.minimum(directed, directed.T), directed.clip(0.5)), directed)
-    measures = enrichment, p_values, _enrichment(_balanced(shares, usual), touching)
+    views = [(np.hstack([np.subtract(*_weights(each, touching)), touching @ each]), each) for each in (shares, cells)]
+    p_values = np.split(np.maximum(*(maps.p_values(*view) for view in views)), 2)
+    measures = _enrichment(shares, touching), _enrichment(_balanced(shares, usual), touching), *p_values
+    varies = np.ptp(shares, axis=0) > 1e-6
     return np.where(np.outer(varies, varies), measures, np.nan)
 
 
