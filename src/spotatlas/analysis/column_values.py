@@ -79,4 +79,4 @@ def _folded(value: str) -> str:
 
 
 def _bare(name: str) -> str:
-    return re.sub(r"[\s_.-]+", "", name).casefold()
+    return re.sub(r"[\s_./-]+", "", name).casefold()

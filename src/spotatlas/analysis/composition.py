@@ -18,10 +18,14 @@ def describe_sections(atlas: AtlasFile) -> pd.DataFrame:
     if config["samples"].lower().endswith((".h5ad", ".rds", ".rds.gz")):
         own = obs.columns.difference([*ATLAS_COLUMNS, config["section_key"], *keys, *keys.values()], sort=False)
         is_constant = obs.groupby("section", observed=True)[own].nunique(dropna=False).max() == 1
-        columns = [name for name in own if is_constant[name] and list(first[name]) != list(first.index)]
-        table = table.join(first[columns])
+        table = table.join(without_section_names(first[own[is_constant[own]]]))
     text = table.select_dtypes(exclude="number").columns
     return table.assign(**{name: table[name].astype(object).map(_text_or_none) for name in text})
+
+
+def without_section_names(table: pd.DataFrame) -> pd.DataFrame:
+    """The merge adds `sample` for cell2location's functions. It describes nothing if it only repeats the index."""
+    return table.drop(columns="sample") if list(table.get("sample", [])) == list(table.index) else table
 
 
 def _text_or_none(value: object) -> str | None:

@@ -36,6 +36,11 @@ class StudyDesign:
         return donor_labels(self.sections[self.donor]) if self.donor else self.sections.index.to_series()
 
     @cached_property
+    def values(self) -> pd.DataFrame:
+        """Every column as labels."""
+        return self.sections.apply(labels)
+
+    @cached_property
     def individuals(self) -> pd.Series:
         """By section, for what is averaged over the whole atlas. Sections whose donor is not known count as one."""
         names = [self.donors]
@@ -128,7 +133,8 @@ def read_design(analysis: Analysis, sections: pd.DataFrame, source: str = "the a
         return list(dict.fromkeys(str(find_column(name, columns)) for name in names))
 
     donor, covariates = donor_column(analysis.donor, columns), spelt(analysis.covariates)
-    others = columns.difference([donor, *covariates], sort=False)
+    repeats = [name for name in columns if list(sections[name]) == list(sections.index)]
+    others = columns.difference([donor, *covariates, *repeats], sort=False)
     compared = spelt(analysis.compare) or [
         name for name in others if 2 <= labels(sections[name]).nunique() <= _MOST_VALUES
     ]

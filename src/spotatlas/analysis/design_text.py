@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from spotatlas.analysis.column_values import as_numbers, labels, spellings, stray_text
+from spotatlas.analysis.column_values import as_numbers, spellings, stray_text
 from spotatlas.analysis.contrasts import Contrast
 from spotatlas.analysis.design import StudyDesign
 from spotatlas.core.messages import counted, listing
@@ -79,7 +79,7 @@ def _guesses(design: StudyDesign) -> Iterator[str]:
 
 
 def _possible_donors(design: StudyDesign) -> list[str]:
-    columns = {name: labels(design.sections[name]) for name in design.sections.columns.drop("assay")}
+    columns = design.values.drop(columns="assay")
     return [name for name, values in columns.items() if 2 < values.nunique() < values.count()]
 
 
@@ -92,7 +92,7 @@ def _readings(design: StudyDesign) -> Iterator[str]:
                 f"In '{name}', {listing(group)} differ only in letter case or spacing, and are all taken as "
                 f"'{group[0]}'. Spell them alike or, if they do differ, rename one."
             )
-        if name != design.donor and len(gaps := column.index[labels(column).isna()]):
+        if name != design.donor and len(gaps := column.index[design.values[name].isna()]):
             yield f"'{name}' is empty or NA for {listing(gaps)}. Comparisons that need it leave those sections out."
     for name in dict.fromkeys([*design.compared, *design.covariates]):
         if stray := stray_text(design.sections[name]):
@@ -111,7 +111,7 @@ def _obstacles(design: StudyDesign) -> Iterator[str]:
         return
     assays = design.sections["assay"]
     for column in refused["column"].unique():
-        values = labels(design.sections[column])
+        values = design.values[column]
         for contrast in (each for each in design.contrasts if each.column == column and not each.is_trend):
             if not set(assays[values == contrast.condition]) & set(assays[values == contrast.control]):
                 yield (
@@ -145,8 +145,8 @@ def _weaknesses(design: StudyDesign) -> Iterator[str]:
 
 def _twins(design: StudyDesign, contrast: Contrast) -> list[str]:
     """The other columns that have one value on each side."""
-    level, others = contrast.used["level"], design.sections.columns.difference([contrast.column], sort=False)
-    columns = {name: labels(design.sections.loc[level.index, name]) for name in others}
+    level = contrast.used["level"]
+    columns = design.values.loc[level.index].drop(columns=contrast.column)
     return [
         name
         for name, values in columns.items()

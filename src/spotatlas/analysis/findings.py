@@ -11,7 +11,6 @@ from spotatlas.analysis.composition import describe_sections, section_means
 from spotatlas.analysis.design import StudyDesign, read_design
 from spotatlas.analysis.expression.differential import GeneResults, differential_expression
 from spotatlas.analysis.spatial.neighbours import Neighbours
-from spotatlas.atlas.format import storage_keys
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis
 from spotatlas.inputs.sections.store import SectionStore
@@ -46,7 +45,7 @@ def run_statistics(atlas: AtlasFile, store: SectionStore, analysis: Analysis, sc
 def _by_label(atlas: AtlasFile, design: StudyDesign) -> tuple[pd.DataFrame, pd.DataFrame]:
     if not design.settings.within:
         return pd.DataFrame(columns=annotation.COLUMNS), compare_within({}, design)
-    column = annotation.label_column(storage_keys([design.settings.within])[0], atlas.obs.columns)
+    column = annotation.label_column(design.settings.within, atlas.obs.columns)
     shares = pd.DataFrame(atlas.values("proportions"), columns=atlas.cell_types, dtype=float)
     spots = shares, annotation.spot_labels(atlas.obs[column]), atlas.obs["section"]
     return annotation.describe_labels(*spots), compare_within(annotation.label_means(*spots), design)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from spotatlas.analysis.annotation import label_column, spot_labels
+from spotatlas.analysis.composition import without_section_names
 from spotatlas.analysis.design import read_design
 from spotatlas.analysis.design_text import describe_design, design_warnings
 from spotatlas.config import Analysis
@@ -47,7 +48,7 @@ def describe_plan(
 def _constant_columns(store: SectionStore) -> pd.DataFrame:
     tables = (store[name].obs() for name in store.names)
     firsts = [obs.loc[:, obs.nunique(dropna=False) == 1].head(1).astype(object) for obs in tables]
-    return pd.concat(firsts, join="inner").set_axis(store.names)
+    return without_section_names(pd.concat(firsts, join="inner").set_axis(store.names))
 
 
 def _check_labels(within: str, store: SectionStore) -> None:
