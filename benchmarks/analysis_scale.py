@@ -1,6 +1,6 @@
 """The analysis's time and memory beside the merge's, for 200 sections of 2,500 spots x 12,000 genes x 30 types.
 
-The atlas holds a simulation's truth, so nothing trains. Five different sections are each listed many times.
+The atlas holds a simulation's truth, so nothing trains. The sections are reorderings of five simulated ones.
 """
 
 import argparse
@@ -9,7 +9,9 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pandas as pd
+from anndata import AnnData
 
 from benchmarks import runs
 from benchmarks.harness import WORK
@@ -21,19 +23,21 @@ n_sections = parser.parse_args().sections
 
 folder, tissue = WORK / "analysis_scale", make_tissue(12_000, 30)
 shutil.rmtree(folder, ignore_errors=True)
-folder.mkdir(parents=True)
-truths = []
-for seed in range(5):
-    section = make_section(tissue, 2500, seed=seed, counts_per_spot=1500)
-    runs.write_section(section, folder / f"{seed}.h5ad")
-    truths.append(section.obsm["truth"])
+originals = [make_section(tissue, 2500, seed=seed, counts_per_spot=1500) for seed in range(5)]
+truth = {}
 
-numbers = pd.RangeIndex(n_sections)
-sheet = pd.DataFrame({"section": [f"S{number}" for number in numbers], "donor": numbers // 2})
-sheet = sheet.assign(condition=sheet["donor"] % 2, path=[folder / f"{number % 5}.h5ad" for number in numbers])
-sheet.to_csv(folder / "samples.tsv", sep="\t", index=False)
-runs.plan(folder, folder / "samples.tsv", tissue.signatures, chunking={"memory_gb": 9})
-truth = {name: truths[number % 5] for number, name in enumerate(sheet["section"])}
+
+def reordered(number: int) -> tuple[str, AnnData]:
+    original = originals[number % 5]
+    section = original[np.roll(np.arange(len(original)), number)].copy()
+    section.obs_names, section.obsm["spatial"] = original.obs_names, original.obsm["spatial"]
+    truth[f"S{number}"] = section.obsm["truth"]
+    return f"S{number}", section
+
+
+donors = np.arange(n_sections) // 2
+sheet = runs.write_sheet(folder, map(reordered, range(n_sections)), donor=donors, condition=donors % 2)
+runs.plan(folder, sheet, tissue.signatures, chunking={"memory_gb": 9})
 runs.fill_in(folder, truth, pd.Series(tissue.platform, tissue.signatures.index))
 
 # The peak is read from /proc, because a child's rusage starts from its parent's.
