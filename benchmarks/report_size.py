@@ -8,6 +8,7 @@ A second run in the same folder keeps the atlas. The targets: under 30 MB, the f
 """
 
 import argparse
+import logging
 import multiprocessing
 import re
 import shutil
@@ -18,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
+import psutil
 from anndata import AnnData
 from matplotlib import colormaps
 from playwright.sync_api import Page, sync_playwright
@@ -25,6 +27,7 @@ from playwright.sync_api import Page, sync_playwright
 from benchmarks import runs, scenarios
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.cli.simulate import Tissue, make_section, make_tissue
+from spotatlas.core.files import read_json, write_json
 from spotatlas.report.frames import frame_of
 
 _TYPES = 30
@@ -70,9 +73,21 @@ def visium_sections(tissue: Tissue) -> dict[str, AnnData]:
 def prepare(kind: str, folder: Path) -> None:
     tissue = make_tissue(_GENES, _TYPES)
     sections = visium_sections(tissue) if kind == "sections" else {"HD": scenarios.hd_section(tissue, _BINS)}
-    run = runs.stages(scenarios.untrained(folder, tissue, sections))
-    run.examine()
-    run.analyse()
+    if not (folder / "results/qc.json").exists():
+        runs.stages(scenarios.untrained(folder, tissue, sections)).examine()
+    borrow_answers(tissue, folder)
+
+
+def borrow_answers(tissue: Tissue, folder: Path) -> None:
+    """Analysing so many spots would take far longer than all else, so the statistics are those of a small study."""
+    sections = {f"S{i}": make_section(tissue, 150, seed=i) for i in range(6)}
+    small = runs.stages(scenarios.untrained(folder / "small", tissue, sections, columns={"condition": [*"aaabbb"]}))
+    small.analyse()
+    answers = read_json(small.results / "work/answers.json")
+    dominant = AtlasFile(folder / "results/atlas.h5ad").values("proportions").argmax(axis=1)
+    for name in ("regions", "niches"):
+        answers[name] = (1 + np.unique(dominant, return_inverse=True)[1] % max(answers[name])).tolist()
+    write_json(folder / "results/work/answers.json", answers)
 
 
 def write_report(folder: Path) -> str:
@@ -82,6 +97,12 @@ def write_report(folder: Path) -> str:
     peak_kib = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
     size = (folder / "results/report.html").stat().st_size / 1e6
     return f"{size:.1f} MB, written in {time.process_time() - start:.0f} s of CPU and {peak_kib * 1024 / 1e9:.2f} GB"
+
+
+def browser_cpu() -> float:
+    """Seconds so far, in all of Chromium's processes. Unlike the clock's, they hardly grow on a busy machine."""
+    own = [child for child in psutil.Process().children(recursive=True) if "chrom" in child.name()]
+    return sum(sum(process.cpu_times()[:2]) for process in own)
 
 
 def visit(page: Page, view: str) -> None:
@@ -97,8 +118,10 @@ def time_changes(page: Page, menu: str, values: list[str]) -> str:
 
 def time_panning(page: Page, zoom: float) -> str:
     visit(page, f"zoom={zoom}_0.5_0.5")
+    cpu = browser_cpu()
     gaps = np.diff(page.evaluate(_PAN, 60))
-    return f"panning both maps at {zoom}x: {1000 / gaps.mean():.0f} frames a second, the slowest in {gaps.max():.0f} ms"
+    each = 1000 * (browser_cpu() - cpu) / len(gaps)
+    return f"panning both maps at {zoom}x: {1000 / gaps.mean():.0f} frames a second, {each:.0f} ms of CPU for each"
 
 
 def count_drawn_bins(page: Page, atlas: AtlasFile, zoom: int = 10) -> str:
@@ -123,10 +146,12 @@ def time_page(kind: str, results: Path) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1440, "height": 900})
-        start = time.perf_counter()
-        page.goto((results / "report.html").as_uri())
+        page.set_default_timeout(300_000)
+        start, cpu = time.perf_counter(), browser_cpu()
+        page.goto((results / "report.html").as_uri(), wait_until="commit")
         page.wait_for_selector("#viewer[aria-busy=false]")
-        print(f"first screen, with its maps: {time.perf_counter() - start:.1f} s")
+        seconds = time.perf_counter() - start
+        print(f"first screen, with its maps: {seconds:.1f} s, {browser_cpu() - cpu:.1f} s of CPU")
         visit(page, "")
         print(time_changes(page, "map", [f"type:{name}" for name in atlas.cell_types[:5]]))
         if kind == "sections":
@@ -144,6 +169,7 @@ def main() -> None:
     parser.add_argument("kind", choices=["sections", "hd"])
     parser.add_argument("folder", type=Path)
     given = parser.parse_args()
+    logging.disable(logging.WARNING)  # that sections are copies, and genes few
     folder = given.folder.resolve()
     if not (folder / "results/work/answers.json").exists():
         prepare(given.kind, folder)

@@ -58,7 +58,7 @@ def test_the_evidence_leads_to_a_map_of_the_unexplained_genes(reader):
 def test_a_flagged_type_is_marked_wherever_it_is_named(reader):
     reader.visit(map=f"type:{FLAGGED_TYPE}", beside="dominant")
     mentions = """(name) => [...document.querySelectorAll("main :is(a, td, th, option, text, figcaption, span)")]
-      .filter((node) => !node.closest("#verdict .card > p:not(.named), #methods, #plan, table.forest"))
+      .filter((node) => !node.closest("#verdict .card > p:not(.named), #methods, #plan"))
       .map((node) => node.textContent).filter((text) => text.includes(name))"""
     texts = reader.page.evaluate(mentions, FLAGGED_TYPE)
     assert len(texts) > 10

@@ -16,7 +16,7 @@ from spotatlas.report.shares import TENTHS_BELOW, Shares, encode
 from spotatlas.report.stain import pack_stain
 
 # In characters. The stains take what the spots leave, but never less than their own room.
-ROOM, ROOM_OF_STAINS = 28e6, 4e6
+ROOM, ROOM_OF_STAINS = 26e6, 3e6
 MOST_VALUES = 100e6  # spots x types. Beyond it a browser could not open the page, so it gets a sample of the spots.
 _TOP = 0.995  # the quantile at which a colour scale ends
 _COMMON = 0.1  # whole percents still make a map of a type whose scale reaches this
@@ -78,7 +78,9 @@ class Maps:
     def _frame(self, name: str, store: SectionStore) -> Frame:
         rows, stored = self._atlas.sections[name], store[name]
         barcode = self._atlas.obs["barcode"].iloc[rows.start]
-        return frame_of(self._atlas.coordinates[rows].astype(float), barcode, stored.spot_diameter(), None)
+        return frame_of(
+            self._atlas.coordinates[rows].astype(float), barcode, stored.spot_diameter(), stored.microns_per_pixel()
+        )
 
     def _spots(self, frames: Mapping[str, Frame]) -> Layers:
         # Slides of one kind share their barcodes, so each is stored once.

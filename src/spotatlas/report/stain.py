@@ -12,6 +12,7 @@ from spotatlas.report.frames import Frame
 
 _QUALITIES = (85, 50)
 _SMALLEST_SIDE = 32
+_PIXELS_PER_CHARACTER = 10  # more than a stain ever packs to, so larger sizes are not worth trying
 
 
 def pack_stain(image: Image, frame: Frame, most_characters: float) -> dict[str, Any] | None:
@@ -27,6 +28,8 @@ def pack_stain(image: Image, frame: Frame, most_characters: float) -> dict[str, 
 
 
 def _within(picture: PIL.Image.Image, most_characters: float) -> str:
+    if most_characters * _PIXELS_PER_CHARACTER < picture.width * picture.height:
+        picture.thumbnail((max(int((most_characters * _PIXELS_PER_CHARACTER) ** 0.5), _SMALLEST_SIDE),) * 2)
     for quality in _QUALITIES:
         if len(text := _webp(picture, quality)) <= most_characters:
             return text
@@ -39,5 +42,5 @@ def _within(picture: PIL.Image.Image, most_characters: float) -> str:
 
 def _webp(picture: PIL.Image.Image, quality: int) -> str:
     stream = BytesIO()
-    picture.save(stream, "WEBP", quality=quality, method=2)
+    picture.save(stream, "WEBP", quality=quality, method=0)
     return b64encode(stream.getvalue()).decode()

@@ -84,7 +84,8 @@ export function startGallery() {
   menu(byId("sort"), "sort", options(Object.entries(orders)));
   menu(byId("group"), "group", sheetColumns("nothing"));
   watch(["map", "as", "scale"], showLayer);
-  watch(["map", "as", "sort", "group"], arrange);
+  watch(["sort", "group"], arrange);
+  watch(["map", "as"], () => ["highest", "lowest"].includes(view.sort) && arrange());
   watch(["section"], () => {
     const current = firstChoice().section;
     for (const [section, tile] of tiles) tile.setAttribute("aria-current", section === current);
