@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pandas as pd
+from anndata.io import write_elem
 from scipy import sparse
 
 from benchmarks import runs, scenarios
@@ -32,6 +34,16 @@ def make_sections(tissue):
     return sections
 
 
+def set_intervals(path):
+    """Wide ones, so that all three kinds of presence occur."""
+    shares = AtlasFile(path).table("proportions")
+    low, high = 0.6 * shares, 1 - (1 - shares) ** 1.5
+    presence = (low >= 0.05).astype(np.int8) - (high < 0.05).astype(np.int8)
+    with h5py.File(path, "r+") as file:
+        for key, table in {"proportions_low": low, "proportions_high": high, "presence": presence}.items():
+            write_elem(file["obsm"], key, table)
+
+
 class Example:
     def __init__(self, folder):
         tissue = make_tissue(600, len(TYPES))
@@ -51,6 +63,7 @@ class Example:
         checks["spot_totals"] |= {"status": "warn", "sections": [FLAGGED_SECTION]}
         checks["resources"] |= {"status": "not_measured"}
         write_json(self.results / "qc.json", self.qc)
+        set_intervals(self.results / "atlas.h5ad")
         run.report()
         self.atlas = AtlasFile(self.results / "atlas.h5ad")
 
@@ -65,6 +78,7 @@ class Example:
         return pd.DataFrame({name: self.table("proportions", name).mean() for name in SECTIONS}).T
 
     def intervals(self, section):
-        rows = self.atlas.rows(section)
-        totals = self.atlas.values("means_cell_abundance_w_sf", rows).sum(axis=1, keepdims=True)
-        return [(self.atlas.values(f"{end}_cell_abundance_w_sf", rows) / totals).clip(0, 1) for end in ("q05", "q95")]
+        return [self.atlas.values(f"proportions_{end}", self.atlas.rows(section)) for end in ("low", "high")]
+
+    def presence(self, section):
+        return np.array(["absent", "unsure", "present"])[self.atlas.values("presence", self.atlas.rows(section)) + 1]

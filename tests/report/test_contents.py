@@ -1,13 +1,16 @@
 """What goes into the page and the files beside it. No browser is needed."""
 
 import csv
+import shutil
 import zlib
 from base64 import b64decode
 
+import h5py
 import numpy as np
 import pytest
 
 from benchmarks import runs
+from spotatlas.atlas.reader import AtlasFile
 from spotatlas.report import colours, maps
 from spotatlas.report.frames import frame_of
 from spotatlas.report.markers import count_markers
@@ -46,6 +49,16 @@ def test_a_spot_gets_back_its_own_rounded_share_interval_and_presence(tenths_bel
         rounded = [round(1000 * round(share, 3 if share < tenths_below / 1000 else 2)) for share in shares[:, 0]]
         assert coded.table[name][rows].tolist() == rounded
     assert (coded.table["presence"][rows] == presence[:, 0] + 1).all()
+
+
+def test_without_calibrated_intervals_the_posterior_gives_them(example, tmp_path):
+    with h5py.File(shutil.copy(example.atlas.path, tmp_path), "r+") as file:
+        for key in ("proportions_low", "proportions_high", "presence"):
+            del file["obsm"][key]
+    shares = Shares.read(AtlasFile(tmp_path / "atlas.h5ad"))
+    means, q05 = (example.atlas.values(f"{summary}_cell_abundance_w_sf") for summary in ("means", "q05"))
+    assert (shares.is_calibrated, shares.presence) == (False, None)
+    assert shares.low / shares.estimate == pytest.approx(q05 / means, rel=1e-4)
 
 
 def test_a_page_that_lacks_room_gives_up_detail_but_no_spot(example, monkeypatch):

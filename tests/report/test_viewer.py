@@ -76,6 +76,12 @@ def test_uncertainty_and_markers_lie_beside_the_estimate(reader, example):
         assert_drawn(reader, "plain", 1e4 * section[:, gene].X.toarray()[:, 0] / depth, "#second-map", "magma")
 
 
+def test_presence_is_drawn(reader, example):
+    legend = reader.visit(map=TYPE, beside="presence").legend_colours("#second-map")
+    assert list(legend) == ["absent", "unsure", "present"]
+    assert reader.colours("plain", SECOND).tolist() == [legend[word] for word in example.presence("plain")[:, 0]]
+
+
 def test_spots_lie_where_they_do_in_the_stain(reader):
     reader.visit(beside="stain").page.fill("#opacity", "0")
     reader.settle()
@@ -139,8 +145,9 @@ def test_a_click_reads_a_spot_as_the_tables_give_it(reader, example):
     assert f"Region {example.table('regions', MARKUP)['region'][spot]}" in facts
     assert f"{example.table('cells', MARKUP).sum(axis=1)[spot]:.1f} cells" in facts
     shares, (low, high) = example.table("proportions", MARKUP).loc[spot], example.intervals(MARKUP)
+    presence = example.presence(MARKUP)[spot]
     assert {name.removesuffix(MARK): rest for name, *rest in reader.rows("#readout")} == {
-        name: [f"{written(shares[name])}%", f"{written(low[spot, i])}\u2013{written(high[spot, i])}%"]
+        name: [f"{written(shares[name])}%", f"{written(low[spot, i])}\u2013{written(high[spot, i])}%{presence[i]}"]
         for i, name in enumerate(TYPES)
     }
     ring = page.locator("#first-map .ring").bounding_box()

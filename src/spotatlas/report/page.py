@@ -77,7 +77,6 @@ def _write(
         types=atlas.cell_types,
         answers=answers,
         overview=overview,
-        niche_colours=overview.colours.get("niches", []),
         statistics=figures.statistics(answers, atlas.cell_types, rate),
         false_discovery_rate=rate,
         methods=methods,
