@@ -1,34 +1,49 @@
-"""Four chunks, with shared and with independent globals, against one joint fit of a real data set."""
+"""How far the breast cancer atlas moves with four chunks, another seed or a section less. Finished fits are kept."""
 
 import argparse
-from pathlib import Path
+from typing import Any
 
-from benchmarks.harness import Project
+import anndata as ad
+import pandas as pd
+
+from benchmarks import runs, scenarios
+from benchmarks.harness import WORK
 from benchmarks.measures import correlation
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("folder", type=Path, help="holds spatial.h5ad and reference.h5ad")
-parser.add_argument("--cells-per-spot", type=float, default=30)
-parser.add_argument("--max-steps", type=int)
-options = parser.parse_args()
-config = {
-    "samples": str(options.folder.resolve() / "spatial.h5ad"),
-    "reference": {"path": str(options.folder.resolve() / "reference.h5ad")},
-    "mapping": {"cells_per_spot": options.cells_per_spot, "max_steps": options.max_steps},
+CHANGES: dict[str, dict[str, Any]] = {
+    "shared": {"chunking": {"max_spots": 3400}},
+    "independent": {"chunking": {"max_spots": 3400, "globals": "independent"}},
+    "seed": {"seed": 1},
+    "without_A2": {"spots": {"exclude_sections": ["A2"]}},
 }
 
-project = Project("joint", config)
-seconds, joint = project.run("all"), project.atlas()
-print(f"{project.stages()}\njoint: {seconds:.0f} s to the report, {project.fit().record.steps} steps", flush=True)
-whole = joint.obsm["means_cell_abundance_w_sf"]
-for kind in ("shared", "independent"):
-    project = Project(kind, config | {"chunking": {"max_spots": -(-joint.n_obs // 4), "globals": kind}})
-    project.run("atlas")
-    atlas = project.atlas()
-    split, chunk = atlas.obsm["means_cell_abundance_w_sf"], atlas.obs["chunk"].astype(str)
-    scale = split.sum(axis=1).groupby(chunk).sum() / whole.sum(axis=1).groupby(chunk).sum()
-    print(
-        f"{kind}: proportions r {correlation(atlas.obsm['proportions'], joint.obsm['proportions']):.3f}, "
-        f"abundance r {correlation(split, whole):.3f}, chunk scales within {scale.max() / scale.min() - 1:.1%}",
-        flush=True,
-    )
+
+def fit(name: str, priors: str) -> tuple[ad.AnnData, dict[str, Any]]:
+    folder = WORK / "chunks" / priors / name
+    qc = runs.judge(runs.fit(scenarios.public(folder, "breast_36_sections", priors=priors, **CHANGES.get(name, {}))))
+    print(f"{name}: {[(each['steps'], each['converged']) for each in qc['fits']]}", flush=True)
+    return ad.read_h5ad(folder / "results/atlas.h5ad"), qc
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--changes", nargs="+", choices=CHANGES, default=list(CHANGES))
+    parser.add_argument("--priors", default="tuned")
+    options = parser.parse_args()
+    joint, joint_qc = fit("joint", options.priors)
+    for name in options.changes:
+        atlas, qc = fit(name, options.priors)
+        ours, theirs = atlas.obsm["proportions"], joint.obsm["proportions"].loc[atlas.obs_names]
+        background = [pd.DataFrame(each["sections"]).set_index("section")["background"] for each in (qc, joint_qc)]
+        print(
+            f"  proportions r {correlation(ours, theirs):.4f}, worst type {ours.corrwith(theirs).min():.3f}, "
+            f"moved {(ours - theirs).abs().sum(axis=1).mean() / 2:.1%}, "
+            f"cells r {correlation(atlas.obsm['cells'], joint.obsm['cells'].loc[atlas.obs_names]):.3f}, "
+            f"background moves by up to {100 * (background[0] - background[1]).abs().max():.1f} points\n"
+            f"  seams: {qc['checks']['seams']['status']}. {qc['checks']['seams']['reason']}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

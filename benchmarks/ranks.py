@@ -36,7 +36,7 @@ def main() -> None:
     project = Project("ranks", many_sections(4, 2500) | {"mapping": {"cells_per_spot": 8}})
     project.run("results/signatures.csv")
     files = "plan.json", "work/selection.npz", "work/sections/index.json", "signatures.csv"
-    problem = PlannedAtlas.load(*(project.folder / "results" / name for name in files)).chunk_problem("1", None)
+    problem = PlannedAtlas.load(*(project.folder / "results" / name for name in files)).chunk_problem("1", {})
     (one, _), (two, sent) = (run_ranks(partial(_time_steps, problem), size) for size in (1, 2))
     print(f"4 sections x 2,500 spots x 12,000 genes x 30 types: {one:.3f} s a step on one rank, {two:.3f} s on two")
     print(f"speed-up {one / two:.2f}; each rank sends {sent:,.0f} bytes a step")

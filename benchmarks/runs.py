@@ -12,7 +12,7 @@ from anndata import AnnData
 from spotatlas.config import parse_settings
 from spotatlas.core.files import read_json
 from spotatlas.core.lognormal import LogNormal
-from spotatlas.engine.fit import Fit, TrainingRecord
+from spotatlas.engine.fit import SPOT_SITES, Fit, TrainingRecord
 from spotatlas.engine.interface import Hardware
 from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.inputs.tables.signature_table import write_signatures
@@ -45,6 +45,10 @@ def plan(folder: Path, samples: Path, signatures: pd.DataFrame, **config: Any) -
         "reference": {"signatures": str(folder / "signatures.csv")},
         "mapping": {"cells_per_spot": 8, "device": "cpu", **config.get("mapping", {})},
     }
+    return plan_config(folder, config)
+
+
+def plan_config(folder: Path, config: dict[str, Any]) -> PlannedAtlas:
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     run = stages(folder)
     run.plan()
@@ -98,7 +102,11 @@ def fill_in(folder: Path, truth: Mapping[str, pd.DataFrame], platform: pd.Series
         curve = {"loss_steps": steps.tolist(), "losses": (1e5 + 1e6 / steps**2).tolist()}
         result = Fit(sites, TrainingRecord("fused", "cpu (1 thread)", steps=900, converged=True, **curve))
         result.save(work / f"fits/{chunk.name}.npz")
-        if run.plan.assay(chunk.assay).globals_from == chunk.name:
+        if chunk.name in run.plan.globals_chunks:
+            is_own = (spots["chunk"] == chunk.name).to_numpy()
+            own_sections = np.isin(sections, spots["section"][is_own])
+            for name in sites.keys() - {"m_g"}:
+                sites[name] = sites[name].rows(is_own if name in SPOT_SITES else own_sections)
             result.save(work / f"globals/{chunk.name}.npz")
     return merge(folder)
 

@@ -14,7 +14,15 @@ from benchmarks import runs
 from benchmarks.measures import DATA
 from spotatlas.cli.simulate import Tissue, make_reference, make_section, make_tissue
 
-_CELLS_PER_SPOT = {"seqfish_cortex": 11, "lymph_node": 30, "breast_36_sections": 30}
+CELLS_PER_SPOT = {
+    "seqfish_cortex": 11,
+    "lymph_node": 30,
+    "breast_36_sections": 30,
+    "visium_fetal_colon": 10,
+    "st_pancreatic_cancer": 30,
+    "slideseq_cerebellum": 2,
+    "muscle_signatures": 5,
+}
 SPOILS = ("sound", "30 steps", "missing type", "duplicated type", "noise section")
 
 
@@ -89,5 +97,22 @@ def real(folder: Path, name: str, *, without: Iterable[str] = (), most_genes: in
     signatures = signatures[signatures.sum(axis=1) > 0]
     if most_genes:
         signatures = signatures.loc[signatures.var(axis=1).nlargest(most_genes).index]
-    runs.plan(folder, DATA / name / "spatial.h5ad", signatures, mapping={"cells_per_spot": _CELLS_PER_SPOT[name]})
+    runs.plan(folder, DATA / name / "spatial.h5ad", signatures, mapping={"cells_per_spot": CELLS_PER_SPOT[name]})
+    return folder
+
+
+def public(folder: Path, name: str, *, priors: str = "tuned", without: Iterable[str] = (), **config: Any) -> Path:
+    """A data set as a user would run it: with all its genes, and from the reference's cells if it has them."""
+    cells, samples = DATA / name / "reference.h5ad", DATA / name / "spatial.h5ad"
+    reference = {"path": str(cells)} if cells.exists() else {"signatures": str(DATA / name / "signatures.csv")}
+    folder.mkdir(parents=True, exist_ok=True)
+    if name == "muscle_signatures":
+        samples = folder / "samples.csv"
+        samples.write_text(f"section,path\nmuscle,{DATA / 'formats/sr1_muscle_prefixed'}\n")
+    mapping = {"cells_per_spot": CELLS_PER_SPOT[name], "priors": priors}
+    runs.plan_config(
+        folder,
+        config
+        | {"samples": str(samples), "reference": reference | {"exclude_types": list(without)}, "mapping": mapping},
+    )
     return folder

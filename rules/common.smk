@@ -61,8 +61,7 @@ def summary_once_planned(wildcards):
 
 def shared_globals(wildcards):
     plan = current_plan()
-    first = plan.assay(plan.chunk(wildcards.chunk).assay).globals_from
-    return [f"results/work/globals/{first}.npz"] if first else []
+    return [f"results/work/globals/{name}.npz" for name in plan.assay(plan.chunk(wildcards.chunk).assay).globals_chunks]
 
 
 def all_fits(wildcards):
@@ -70,4 +69,4 @@ def all_fits(wildcards):
 
 
 def all_globals(wildcards):
-    return [f"results/work/globals/{assay.globals_from}.npz" for assay in current_plan().assays if assay.globals_from]
+    return [f"results/work/globals/{name}.npz" for name in current_plan().globals_chunks]

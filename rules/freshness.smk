@@ -56,4 +56,4 @@ def chunk_fingerprint(plan, wildcards):
 
 
 def globals_fingerprint(plan, wildcards):
-    return plan.assay(plan.chunk(wildcards.chunk).assay).globals_fingerprint
+    return plan.chunk(wildcards.chunk).globals_fingerprint

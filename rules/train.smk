@@ -59,7 +59,7 @@ else:
 
 
 rule fit_globals:
-    """Fit the gene and section parameters that an assay's chunks share, on the first of them."""
+    """Estimate from one chunk the gene and section parameters that all its assay's chunks share."""
     input:
         CHECKED,
         again_unless_current("results/work/globals/{chunk}.npz", "results/work/globals/{chunk}.json", globals_fingerprint),

@@ -56,13 +56,13 @@ def assert_same_loss(stock, stock_args, model, guide, args):
         assert relative_error(gradient, expected[name].double()) < 1e-4, name
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
-def test_mapping(kernel):
+@pytest.mark.parametrize(("kernel", "priors"), [*((name, "cell2location") for name in KERNELS), ("numba", "tuned")])
+def test_mapping(kernel, priors):
     from spotatlas.engine.ranks import Ranks
     from spotatlas.engine.shard import Shard
     from spotatlas.engine.stock import build_model
 
-    problem, _ = simulated(detection_alpha=np.array([20, 200, 50], np.float32))
+    problem, _ = simulated(detection_alpha=np.array([20, 200, 50], np.float32), priors=priors)
     stock = build_model(problem).module
     kernel_class, device = KERNELS[kernel]()
     shard = Shard(problem, torch.device(device), Ranks())
@@ -94,13 +94,14 @@ def test_regression(tmp_path, covariates):
     assert_same_loss(stock.module, stock_args, model, guide, model.args)
 
 
-def test_closed_form_terms_are_the_expectations_of_the_sampled_ones():
+@pytest.mark.parametrize("priors", ["cell2location", "tuned"])
+def test_closed_form_terms_are_the_expectations_of_the_sampled_ones(priors):
     """Each site's own term is integrated by quadrature over Pyro's densities, and differentiated by autograd."""
     from spotatlas.engine.elbo import Sites
     from spotatlas.engine.ranks import Ranks
     from spotatlas.engine.shard import Shard
 
-    shard = Shard(simulated()[0], torch.device("cpu"), Ranks())
+    shard = Shard(simulated(priors=priors)[0], torch.device("cpu"), Ranks())
     shift(shard.guide)
     noise = next(shard.noise(0, 0))
     loss = shard.loss(noise, with_value=True)
@@ -113,7 +114,7 @@ def test_closed_form_terms_are_the_expectations_of_the_sampled_ones():
         draws |= block.split((loc + scale * normals).exp())
     with Sites(draws) as sites:
         shard.model(*shard.args)
-    elbo = sites.seen["counts"]["fn"].log_factor
+    elbo = sites.seen["further_terms"]["fn"].log_factor
     nodes, weights = np.polynomial.hermite_e.hermegauss(12)
     for name, (loc, scale) in posterior.items():
         for node, weight in zip(nodes, weights / weights.sum(), strict=True):

@@ -25,7 +25,7 @@ def test_a_step_stays_on_the_device(monkeypatch, tmp_path, shares_globals):
     monkeypatch.setitem(_TILE_ENTRIES, "meta", 2**20)
     # Pyro's own reads the values to check them, once, before any step.
     monkeypatch.setattr("spotatlas.engine.guide.init_to_mean", lambda site: site["fn"].mean)
-    problem, _ = simulated(max_steps=1, nuclei=np.full(70, 8, np.float32), nuclei_error=0.2)
+    problem, _ = simulated(max_steps=1, nuclei=np.full(70, 8, np.float32), nuclei_error=0.2, priors="tuned")
     problem.sections[0].counts.data[0] = 50_000  # past what two bytes hold
     if shares_globals:
         first = load_engine("fused")(problem, Hardware("cpu"), tmp_path / "fit.pt")

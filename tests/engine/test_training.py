@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.measures import correlation, proportions
 from spotatlas.core.errors import UserError
-from spotatlas.engine.fit import SPOT_SITES
+from spotatlas.engine.fit import SECTION_SITES, SPOT_SITES
 from spotatlas.engine.interface import Hardware, load_engine
 from tests.engine.problems import InMemory, simulated
 
@@ -107,7 +107,8 @@ def test_a_fit_that_keeps_diverging_ends_with_a_message(fit):
 
 def test_frozen_sites_stay_as_given(fit):
     problem, _ = simulated(max_steps=20)
-    shared = fit(problem, name="first").shared_sites(np.array([2, 0]))
+    shared = fit(problem, name="first").shared_sites()
+    shared |= {name: shared[name].rows(np.array([2, 0])) for name in SECTION_SITES}
     others = replace(problem, sections=problem.sections[::-2], detection_alpha=problem.detection_alpha[:2])
 
     second = fit(replace(others, frozen=shared))

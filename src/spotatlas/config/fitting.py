@@ -81,5 +81,5 @@ class Chunking(Group):
     stratify_by: Names = Field(default=[])
     """obs columns to balance over the chunks, besides the section."""
     globals: Annotated[Literal["shared", "independent"], ANY_CASE] = "shared"
-    """`shared`: all chunks use the first one's gene and section parameters. `independent`: every chunk is a model
-    of its own, as it always is with cell2location's own training loop."""
+    """`shared`: all chunks estimate the gene and section parameters, and then use the average. `independent`:
+    every chunk is a model of its own, as it always is with cell2location's own training loop."""

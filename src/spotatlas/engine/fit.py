@@ -57,10 +57,8 @@ class Fit:
     sites: dict[str, LogNormal]
     record: TrainingRecord
 
-    def shared_sites(self, rows: np.ndarray | slice = slice(None)) -> dict[str, LogNormal]:
-        """All but the spot sites, for the sections at `rows`."""
-        sites = {name: site for name, site in self.sites.items() if name not in SPOT_SITES}
-        return {name: site.rows(rows) if name in SECTION_SITES else site for name, site in sites.items()}
+    def shared_sites(self) -> dict[str, LogNormal]:
+        return {name: site for name, site in self.sites.items() if name not in SPOT_SITES}
 
     def save(self, path: str | Path) -> None:
         arrays = {name: np.stack(site) for name, site in self.sites.items()}

@@ -1,6 +1,7 @@
 """cell2location's mapping model, with its priors as they are and its likelihood from a kernel."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import pyro
 import torch
@@ -16,9 +17,32 @@ _SPREAD_OF_SPOTS = 1  # of the log of their cells: a count with this error moves
 # The prior on abundance favours few cells. With a weight of 1, the fitted totals end further from the counts than
 # the counts' own error allows.
 _WEIGHT_OF_COUNTS = 4
+_TINY = 1e-12
 
 
-class FusedMapping(StockMapping):
+class MappingWithPurity(StockMapping):
+    """The prior of a spot falls by `purity` times the entropy of its proportions. At 0, this is the parent."""
+
+    def __init__(self, *, purity: float = 0, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._purity = purity
+
+    def forward(self, x_data: Tensor, idx: Tensor, batch_index: Tensor) -> None:
+        with Sites() as sites:
+            super().forward(x_data, idx, batch_index)
+        pyro.factor("further_terms", self._further_terms({name: sites[name] for name in sites.seen}))
+
+    def _further_terms(self, draw: Mapping[str, Tensor]) -> Tensor:
+        abundance = draw["w_sf"]
+        if not self._purity:
+            return abundance.new_zeros(())
+        shares = abundance / abundance.sum(1, keepdim=True)
+        return self._purity * (shares * (shares + _TINY).log()).sum()
+
+
+class FusedMapping(MappingWithPurity):
+    """Its `forward` gives the guide its sites, and is what `step_terms` is tested against."""
+
     training_wo_observed = training_wo_initial = True  # the parent's own switch for leaving out its likelihood
     likelihood: Likelihood
     N_cells_per_location: Tensor
@@ -33,14 +57,8 @@ class FusedMapping(StockMapping):
         self.N_cells_per_location = (self.N_cells_per_location * (counts / usual) ** trust)[:, None]
         self._nuclei = counts.log(), _WEIGHT_OF_COUNTS * precision
 
-    def forward(self, x_data: Tensor, idx: Tensor, batch_index: Tensor) -> None:
-        """The model in Pyro's terms. It gives the guide its sites, and is what `step_terms` is tested against."""
-        with Sites() as sites:
-            super().forward(x_data, idx, batch_index)
-        pyro.factor("counts", self._observed({name: sites[name] for name in sites.seen}))
-
     def step_terms(self, draw: Mapping[str, Tensor]) -> tuple[Priors, Tensor]:
-        """The same without Pyro, whose overhead is most of a small step, and without its spots x sections matrix."""
+        """The model without Pyro, whose overhead is most of a small step, and without its spots x sections matrix."""
         one, section = self.ones, self.likelihood.counts.section
         gene_shape, ambient_shape = draw["m_g_alpha_e_inv"] ** -2, draw["s_g_gene_add_alpha_e_inv"] ** -2
         n_groups, n_types = draw["b_s_groups_per_location"], draw["k_r_factors_per_groups"]
@@ -67,10 +85,10 @@ class FusedMapping(StockMapping):
             "alpha_g_phi_hyp": (self.alpha_g_phi_hyp_prior_alpha, self.alpha_g_phi_hyp_prior_beta),
             "alpha_g_inverse": (one, draw["alpha_g_phi_hyp"]),
         }
-        return priors, self._observed(draw)
+        return priors, self._further_terms(draw)
 
-    def _observed(self, draw: Mapping[str, Tensor]) -> Tensor:
-        log_likelihood = self.likelihood(
+    def _further_terms(self, draw: Mapping[str, Tensor]) -> Tensor:
+        log_density = super()._further_terms(draw) + self.likelihood(
             draw["w_sf"],
             draw["detection_y_s"][:, 0],
             self.cell_state * draw["m_g"],
@@ -78,6 +96,6 @@ class FusedMapping(StockMapping):
             draw["alpha_g_inverse"].square(),
         )
         if not self._nuclei:
-            return log_likelihood
+            return log_density
         log_counts, precision = self._nuclei
-        return log_likelihood - (precision * (draw["w_sf"].sum(1).log() - log_counts).square()).sum() / 2
+        return log_density - (precision * (draw["w_sf"].sum(1).log() - log_counts).square()).sum() / 2

@@ -23,6 +23,7 @@ from spotatlas.engine.devices import claim_device, describe_device, explaining_o
 from spotatlas.engine.fit import Fit, TrainingRecord
 from spotatlas.engine.guide import posteriors
 from spotatlas.engine.interface import Hardware, Problem
+from spotatlas.engine.mapping_model import MappingWithPurity
 from spotatlas.engine.priors import model_arguments
 from spotatlas.engine.progress import Checkpoint, Progress
 from spotatlas.engine.regression import STOCK_EPOCHS
@@ -109,6 +110,7 @@ def build_model(problem: Problem) -> Cell2location:
     return Cell2location(
         adata,
         signatures,
+        model_class=MappingWithPurity if "purity" in arguments else None,
         detection_alpha=dict(enumerate(problem.detection_alpha)),
         detection_mean_correction=np.float32(problem.detection_mean / own_mean),
         **arguments,

@@ -1,5 +1,6 @@
 """What every stage after the plan works from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -9,8 +10,10 @@ import pandas as pd
 
 from spotatlas.atlas.format import FittedModel
 from spotatlas.atlas.reader import AtlasFile
-from spotatlas.engine.fit import SECTION_SITES, Fit
+from spotatlas.core.lognormal import LogNormal
+from spotatlas.engine.fit import SECTION_SITES
 from spotatlas.engine.interface import Problem, detection_mean
+from spotatlas.fitting.pooling import pooled_sites
 from spotatlas.inputs.sections.store import SectionStore
 from spotatlas.inputs.tables.signature_table import read_signatures
 from spotatlas.plan.schema import Plan
@@ -69,16 +72,23 @@ class PlannedAtlas:
         )
 
     def globals_problem(self, chunk: str) -> Problem:
-        return self.problem(self.selection.fitted_in(chunk, with_seam=False))
+        """Its spots count for the whole assay's, or the priors would weigh more than they do in a joint fit."""
+        weight = self.selection.stands_for(chunk, self.plan.assay(self.plan.chunk(chunk).assay).globals_chunks)
+        return replace(self.problem(self.selection.fitted_in(chunk, with_seam=False)), stands_for=weight)
 
-    def chunk_problem(self, chunk: str, shared: Fit | None) -> Problem:
-        """With `shared`, every chunk starts its spots afresh, the first one too, so that all are treated alike."""
-        problem = self.problem(self.selection.fitted_in(chunk))
-        if not shared:
+    def shared_sites(self, assay: str, globals_files: Mapping[str, Path]) -> dict[str, LogNormal]:
+        chunks = self.plan.assay(assay).globals_chunks
+        return pooled_sites(self.selection, {chunk: globals_files[chunk] for chunk in chunks})
+
+    def chunk_problem(self, chunk: str, globals_files: Mapping[str, Path]) -> Problem:
+        """If the assay's chunks share their parameters, each starts its spots afresh with those held fixed."""
+        problem, assay = self.problem(self.selection.fitted_in(chunk)), self.plan.assay(self.plan.chunk(chunk).assay)
+        if not assay.globals_from:
             return problem
-        first = self.plan.assay(self.plan.chunk(chunk).assay).globals_from
-        rows = pd.Index(self.selection.sections_in(str(first))).get_indexer(self.selection.sections_in(chunk))
-        return replace(problem, frozen=shared.shared_sites(rows))
+        rows = pd.Index(self.selection.sections_in(assay.globals_from)).get_indexer(self.selection.sections_in(chunk))
+        sites = self.shared_sites(assay.name, globals_files).items()
+        frozen = {name: site.rows(rows) if name in SECTION_SITES else site for name, site in sites}
+        return replace(problem, frozen=frozen)
 
 
 def by_chunk(files: list[Path]) -> dict[str, Path]:

@@ -7,7 +7,7 @@ from spotatlas.core.stage import stage
 from spotatlas.engine.fit import Fit
 from spotatlas.engine.interface import Hardware, Problem
 from spotatlas.fitting.checkpoints import train
-from spotatlas.fitting.planned import PlannedAtlas
+from spotatlas.fitting.planned import PlannedAtlas, by_chunk
 from spotatlas.fitting.upgrade import claim_checkpoint
 
 
@@ -26,7 +26,7 @@ def fit_globals(
 ) -> None:
     planned = PlannedAtlas.load(plan, selection, sections, signatures)
     _solve(planned, chunk, planned.globals_problem(chunk), hardware, checkpoints).save(fit)
-    write_receipt(receipt, fit, planned.plan.assay(planned.plan.chunk(chunk).assay).globals_fingerprint)
+    write_receipt(receipt, fit, planned.plan.chunk(chunk).globals_fingerprint)
 
 
 @stage
@@ -43,9 +43,9 @@ def fit_chunk(
     checkpoints: Path,
     hardware: Hardware,
 ) -> None:
-    """`shared` holds the fit of the assay's shared parameters, if its chunks have any."""
+    """`shared` holds the fits of the assay's shared parameters, if its chunks have any."""
     planned = PlannedAtlas.load(plan, selection, sections, signatures)
-    problem = planned.chunk_problem(chunk, Fit.load(shared[0]) if shared else None)
+    problem = planned.chunk_problem(chunk, by_chunk(shared))
     _solve(planned, chunk, problem, hardware, checkpoints).save(fit)
     write_receipt(receipt, fit, planned.plan.chunk(chunk).fingerprint)
 

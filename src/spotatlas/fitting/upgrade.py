@@ -5,6 +5,7 @@ The paths in this file are that release's, and do not follow the rules'.
 
 import filecmp
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from spotatlas.core.digests import digest
 from spotatlas.core.errors import UserError
 from spotatlas.core.logs import log
 from spotatlas.core.reading import reading_back
-from spotatlas.core.receipts import write_receipt
+from spotatlas.core.receipts import is_current, write_receipt
 from spotatlas.core.stage import stage
 from spotatlas.engine.fit import Fit
 from spotatlas.engine.interface import Problem
@@ -25,7 +26,9 @@ from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.fitting.signatures import untrained_signatures
 from spotatlas.inputs.reference.summary import ReferenceSummary
 from spotatlas.inputs.tables.signature_table import read_signatures
-from spotatlas.plan.schema import Plan
+from spotatlas.plan.fingerprints import add_chunk_fingerprints
+from spotatlas.plan.schema import Assay, Plan
+from spotatlas.plan.selection import Selection
 
 _CHECKPOINTS = "[0-9a-f]" * 32 + ".npz"
 _SECONDS_TO_COPY = 5  # a copied project's files are this far apart in time, in any order
@@ -33,24 +36,38 @@ _SECONDS_TO_COPY = 5  # a copied project's files are this far apart in time, in 
 
 @stage
 def keep_first_release_fits(*, plan: Path, selection: Path, sections: Path, summary: list[Path], results: Path) -> None:
+    """Where that release fitted an assay in chunks, the plan is changed to match, for as long as those fits hold."""
+    made, chosen = Plan.load(plan), Selection.load(selection)
+    as_then = made.model_copy(deep=True)
+    for assay in as_then.assays:
+        _share_from_first_chunk(as_then, assay, chosen)
     signatures, receipt = results / "signatures.csv", results / "work/signatures.json"
-    if not signatures.exists() or receipt.exists():
-        return
     try:
-        made = Plan.load(plan)
-        if not _signatures_are_current(made, summary, results):
-            return
-        planned = PlannedAtlas.load(plan, selection, sections, signatures)
-        # The checkpoints say exactly what was fitted, but users may have deleted them.
-        has_checkpoints = any(results.glob(f"work/checkpoints/{_CHECKPOINTS}"))
-        for assay in made.assays:
-            if assay.priors != "cell2location":
-                continue
-            by_atlas = not has_checkpoints and _atlas_agrees(planned, assay.name, results)
-            _keep_fits(planned, assay.name, results, by_atlas=by_atlas)
-        write_receipt(receipt, signatures, made.signatures_fingerprint)
+        if signatures.exists() and not receipt.exists() and _signatures_are_current(made, summary, results):
+            _take_over(replace(PlannedAtlas.load(plan, selection, sections, signatures), plan=as_then), results)
+            write_receipt(receipt, signatures, made.signatures_fingerprint)
     except UserError as error:
         log.warning("The results of the earlier release cannot be read, and will be made again: %s", error)
+    for assay in made.assays:
+        if first := assay.globals_from:
+            file = results / f"work/globals/{first}.npz"
+            if is_current(file.with_suffix(".json"), file, as_then.chunk(first).globals_fingerprint):
+                _share_from_first_chunk(made, assay, chosen)
+                made.save(plan)
+
+
+def _share_from_first_chunk(plan: Plan, assay: Assay, selection: Selection) -> None:
+    assay.globals_chunks = assay.globals_chunks[:1]
+    add_chunk_fingerprints(plan, assay, selection)
+
+
+def _take_over(planned: PlannedAtlas, results: Path) -> None:
+    # The checkpoints say exactly what was fitted, but users may have deleted them.
+    has_checkpoints = any(results.glob(f"work/checkpoints/{_CHECKPOINTS}"))
+    for assay in planned.plan.assays:
+        if assay.priors == "cell2location":
+            by_atlas = not has_checkpoints and _atlas_agrees(planned, assay.name, results)
+            _keep_fits(planned, assay.name, results, by_atlas=by_atlas)
 
 
 def _signatures_are_current(plan: Plan, summary: list[Path], results: Path) -> bool:
@@ -78,17 +95,15 @@ def _keep_fits(planned: PlannedAtlas, name: str, results: Path, *, by_atlas: boo
 
     def keep(file: Path, chunk: str, problem: Problem, fingerprint: str) -> bool:
         twin = claim_checkpoint(planned, chunk, problem, checkpoints)
-        if is_current := file.exists() and (by_atlas or bool(twin and filecmp.cmp(twin, file, shallow=False))):
+        if is_kept := file.exists() and (by_atlas or bool(twin and filecmp.cmp(twin, file, shallow=False))):
             write_receipt(file.with_suffix(".json"), file, fingerprint)
             log.info("Keeping %s from the earlier release", file)
-        return is_current
+        return is_kept
 
-    shared = None
-    if first := assay.globals_from:
-        file = results / f"work/globals/{first}.npz"
-        if not keep(file, first, planned.globals_problem(first), assay.globals_fingerprint):
+    shared = {first: results / f"work/globals/{first}.npz" for first in assay.globals_chunks}
+    for first, file in shared.items():
+        if not keep(file, first, planned.globals_problem(first), planned.plan.chunk(first).globals_fingerprint):
             return
-        shared = Fit.load(file)
     for chunk in planned.plan.chunks:
         if chunk.assay == name:
             problem = planned.chunk_problem(chunk.name, shared)
@@ -130,7 +145,7 @@ def _holds(means: pd.DataFrame, planned: PlannedAtlas, chunk: str, file: Path) -
 
 def claim_checkpoint(planned: PlannedAtlas, chunk: str, problem: Problem, checkpoints: Path) -> Path | None:
     """If that release finished this problem, give its checkpoint today's name, and return that."""
-    if problem.priors != "cell2location" or not any(checkpoints.glob(_CHECKPOINTS)):
+    if (problem.priors, problem.stands_for) != ("cell2location", 1) or not any(checkpoints.glob(_CHECKPOINTS)):
         return None
     priors = float(problem.cells_per_spot), float(problem.detection_mean), problem.nuclei_error
     sizes = list(zip(planned.selection.sections_in(chunk), map(len, problem.sections), strict=False))

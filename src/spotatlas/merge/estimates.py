@@ -103,12 +103,10 @@ def _models(
     models, spots = list(planned.extended.models) if planned.extended else [], planned.selection.spots
     for assay in planned.plan.assays:
         chunks = [chunk.name for chunk in planned.plan.chunks if chunk.assay == assay.name]
-        if assay.globals_from:
-            sources = [(globals_files[assay.globals_from], chunks)]
-        else:
-            sources = [(fit_files[chunk], [chunk]) for chunk in chunks]
-        for file, served in sources:
-            fit, sections = Fit.load(file), planned.selection.sections_in(served[0])
+        for served in [chunks] if assay.globals_from else [[chunk] for chunk in chunks]:
+            fit, sections = Fit.load(fit_files[served[0]]), planned.selection.sections_in(served[0])
+            first_round = [Fit.load(globals_files[chunk]).record.steps for chunk in assay.globals_chunks]
+            sites = planned.shared_sites(assay.name, globals_files) if assay.globals_from else fit.shared_sites()
             was_counted = spots.loc[spots["chunk"].isin(served), "nuclei"].notna().any()
             training = HowTrained(
                 engine=fit.record.engine,
@@ -117,12 +115,10 @@ def _models(
                 detection_alpha=[assay.section_alphas[name] for name in sections],
                 shares_globals=bool(assay.globals_from),
                 is_extension=bool(planned.earlier_model(assay.name)),
-                steps=max(fit.record.steps, *(steps[chunk] for chunk in served)),
+                steps=max(first_round + [steps[chunk] for chunk in served]),
                 nuclei_error=planned.plan.nuclei_error if was_counted else None,
                 versions=fit.record.versions,
             )
             genes, priors, factor = planned.selection.genes[assay.name], planned.priors(assay.name), factors[assay.name]
-            models.append(
-                FittedModel(assay.name, served, sections, genes, priors, factor, fit.shared_sites(), training)
-            )
+            models.append(FittedModel(assay.name, served, sections, genes, priors, factor, sites, training))
     return models

@@ -129,6 +129,7 @@ def _make_plan(
                 removed_genes=reference.removed_genes | match.removed,
                 costliest_section=match.costliest_section,
                 globals_from=own[0].name if shares else None,
+                globals_chunks=[chunk.name for chunk in own if shares],
                 priors=priors,
                 cells_per_spot=cells,
                 detection_alpha=alpha,

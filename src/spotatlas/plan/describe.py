@@ -42,7 +42,9 @@ def _describe_assay(plan: Plan, assay: Assay) -> list[str]:
         lines.append(f"  The section that cost the most genes is '{section}': {n_genes:,}.")
     if assay.finished_sections:
         lines.append(f"  Taken from the finished atlas: {listing(assay.finished_sections)}.")
-    if assay.globals_from:
+    if len(assay.globals_chunks) > 1:
+        lines.append("  Each chunk is fitted twice: first for the parameters that all share, then for its spots.")
+    elif assay.globals_from:
         lines.append(f"  Chunk {assay.globals_from} first fits the parameters that all chunks share.")
     lines += [
         f"  Chunk {chunk.name}: {counted(chunk.n_spots, 'spot')}, about {chunk.estimated_bytes / GIB:.1f} GiB "

@@ -23,14 +23,19 @@ def add_fingerprints(
             [reference.values_fingerprint, pd.Index(reference.genes["name"]).get_indexer(selection.genes[assay.name])],
             [earlier.priors, earlier.sites] if earlier else [assay.cells_per_spot, assay.mean_counts],
         )
-        if assay.priors != "cell2location":
-            common = digest(common, assay.priors)
-        if assay.globals_from:
-            first = selection.fitted_in(assay.globals_from, with_seam=False)
-            common = assay.globals_fingerprint = digest(common, _spots(plan, assay, first))
-        for chunk in plan.chunks:
-            if chunk.assay == assay.name:
-                chunk.fingerprint = digest(common, _spots(plan, assay, selection.fitted_in(chunk.name)))
+        assay.fingerprint = common if assay.priors == "cell2location" else digest(common, assay.priors)
+        add_chunk_fingerprints(plan, assay, selection)
+
+
+def add_chunk_fingerprints(plan: Plan, assay: Assay, selection: Selection) -> None:
+    informing = {name: selection.fitted_in(name, with_seam=False) for name in assay.globals_chunks}
+    for name, spots in informing.items():
+        weight = selection.stands_for(name, assay.globals_chunks)
+        plan.chunk(name).globals_fingerprint = digest(assay.fingerprint, _spots(plan, assay, spots), weight)
+    shared = [plan.chunk(name).globals_fingerprint for name in informing]
+    for chunk in plan.chunks:
+        if chunk.assay == assay.name:
+            chunk.fingerprint = digest(assay.fingerprint, shared, _spots(plan, assay, selection.fitted_in(chunk.name)))
 
 
 def _spots(plan: Plan, assay: Assay, spots: pd.DataFrame) -> list[object]:

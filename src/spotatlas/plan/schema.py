@@ -26,6 +26,7 @@ class Chunk(BaseModel):
     host_bytes: dict[Device, int]
     minutes: dict[Device, float]
     fingerprint: str = ""  # of all that decides its fit
+    globals_fingerprint: str = ""  # the same for its fit of the shared parameters
 
 
 class Assay(BaseModel):
@@ -36,8 +37,9 @@ class Assay(BaseModel):
     mean_counts: float  # of a spot, over those genes
     removed_genes: dict[str, int]
     costliest_section: tuple[str, int] | None
-    globals_from: str | None  # the chunk that fits the shared parameters, if chunks share them
-    globals_fingerprint: str = ""
+    globals_from: str | None  # if chunks share their parameters, the one that has spots of every section
+    globals_chunks: list[str]  # those that fit the shared parameters. Release 0.1.0 used only `globals_from`
+    fingerprint: str = ""  # of all that decides its fits, but their spots
     priors: Literal["cell2location", "tuned"]
     cells_per_spot: float
     detection_alpha: float
@@ -70,6 +72,10 @@ class Plan(BaseModel):
 
     def assay(self, name: str) -> Assay:
         return next(assay for assay in self.assays if assay.name == name)
+
+    @property
+    def globals_chunks(self) -> list[str]:
+        return [name for assay in self.assays for name in assay.globals_chunks]
 
     def save(self, path: str | Path) -> None:
         write_json(path, self.model_dump(mode="json"))

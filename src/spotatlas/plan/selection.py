@@ -30,9 +30,13 @@ class Selection:
         """The spots of a training job, in the order of its results."""
         return self.spots[(self.spots["chunk"] == chunk) | (with_seam & (self.spots["seam_chunk"] == chunk))]
 
-    def sections_in(self, chunk: str) -> list[str]:
+    def stands_for(self, chunk: str, chunks: list[str]) -> float:
+        """How many spots of `chunks` there are for each of this one."""
+        return float(self.spots["chunk"].isin(chunks).sum() / (self.spots["chunk"] == chunk).sum())
+
+    def sections_in(self, chunk: str, *, with_seam: bool = True) -> list[str]:
         """The sections of a training job, in the order of its results."""
-        return list(self.fitted_in(chunk)["section"].unique())
+        return list(self.fitted_in(chunk, with_seam=with_seam)["section"].unique())
 
     def counts(self, store: SectionStore, spots: pd.DataFrame) -> dict[str, SectionCounts]:
         """The counts of some rows of `spots`, section by section."""

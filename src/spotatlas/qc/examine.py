@@ -25,7 +25,7 @@ from spotatlas.qc.checks.new_sections import check_new_sections
 from spotatlas.qc.checks.outlying_sections import check_outliers
 from spotatlas.qc.checks.reference_fit import check_reference_fit
 from spotatlas.qc.checks.resources import check_resources
-from spotatlas.qc.checks.seams import check_seams, measure_seams
+from spotatlas.qc.checks.seams import check_seams, measure_rounds, measure_seams
 from spotatlas.qc.checks.self_test import check_self_test
 from spotatlas.qc.checks.similar_types import check_similar
 from spotatlas.qc.checks.spot_totals import check_spot_totals
@@ -77,7 +77,8 @@ def _judge(
     with pseudobulk_writer(pseudobulk, atlas) as write:
         evidence = collect(planned, atlas, model, write)
     trainings = read_trainings(planned.plan, fit_files, globals_files)
-    chunks = measure_seams(planned.selection, model.abundance, fit_files)
+    chunks = measure_seams(planned, model.abundance, fit_files)
+    rounds = measure_rounds(planned, model.abundance, globals_files)
     checks = [
         check_convergence(trainings),
         check_reference_fit(evidence.sections, evidence.groups, evidence.strongest_pattern),
@@ -89,7 +90,7 @@ def _judge(
         check_markers(evidence.types),
         check_similar(evidence.types),
         check_flat(evidence.types),
-        check_seams(chunks, shares_globals=bool(globals_files)),
+        check_seams(chunks, rounds, shares_globals=bool(globals_files)),
         check_dropped(evidence.sections, planned.plan),
         check_inputs(planned.plan),
         check_resources(trainings, planned.plan),

@@ -142,7 +142,7 @@ class InProcessRun:
         for chunk, file in zip(plan.chunks, fits, strict=True):
             fit_chunk(
                 **self._planned,
-                shared=[each for each in shared if each.stem == plan.assay(chunk.assay).globals_from],
+                shared=[each for each in shared if each.stem in plan.assay(chunk.assay).globals_chunks],
                 fit=file,
                 receipt=file.with_suffix(".json"),
                 chunk=chunk.name,
@@ -154,7 +154,7 @@ class InProcessRun:
         """The chunks', and those of the shared parameters."""
         plan = Plan.load(self._plan)
         fits = [self._work / f"fits/{chunk.name}.npz" for chunk in plan.chunks]
-        return fits, [self._work / f"globals/{assay.globals_from}.npz" for assay in plan.assays if assay.globals_from]
+        return fits, [self._work / f"globals/{chunk}.npz" for chunk in plan.globals_chunks]
 
     def merge(self) -> None:
         fits, shared = self.fit_files()

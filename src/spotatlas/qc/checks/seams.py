@@ -1,4 +1,8 @@
-"""Do the chunks agree about the spots that two of them fitted?"""
+"""How far are the chunks from one joint fit?
+
+Chunks that share their parameters agree with each other whatever the split did. So each one's own first fit is also
+compared with its final one: the joint fit lies about as far from the final one, or nearer.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,20 +10,25 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from spotatlas.core.messages import counted
+from spotatlas.core.messages import counted, listing
 from spotatlas.engine.fit import Fit
-from spotatlas.plan.selection import Selection
-from spotatlas.qc.verdicts import Above, Below, Check, verdict, worst
+from spotatlas.fitting.planned import PlannedAtlas
+from spotatlas.qc.training import NOTHING_TRAINED
+from spotatlas.qc.verdicts import Above, Below, Check, Status, verdict, worst
 
-SEAM_R = Below(0.95, 0.8)
+SEAM_R = Below(0.98, 0.8)
 SEAM_SCALE_SPREAD = Above(0.1, 0.5)
+TYPE_R = Below(0.9)
+_NOTABLE_SPREAD = 0.01  # a type whose share varies less has no map to disagree about
+_AGREEMENT = ["abundance_r", "proportions_r", "disagreement"]
+_FEWER = "Use fewer chunks: raise chunking.memory_gb, chunking.max_spots or mapping.gpus."
 
 
-def measure_seams(selection: Selection, abundance: np.ndarray, fit_files: Mapping[str, Path]) -> pd.DataFrame:
+def measure_seams(planned: PlannedAtlas, abundance: np.ndarray, fit_files: Mapping[str, Path]) -> pd.DataFrame:
     """A row for each chunk. Its seam spots are those of other chunks that it fitted again."""
     rows, pairs = [], []
     for chunk, file in fit_files.items():
-        fitted = selection.fitted_in(chunk)
+        fitted = planned.selection.fitted_in(chunk)
         is_guest = (fitted["chunk"] != chunk).to_numpy()
         rows.append({"chunk": chunk, "assay": fitted["assay"].iloc[0], "n_seam_spots": int(is_guest.sum())})
         if is_guest.any():
@@ -27,13 +36,31 @@ def measure_seams(selection: Selection, abundance: np.ndarray, fit_files: Mappin
             ratio = np.log(here.sum(axis=1) / home.sum(axis=1))
             pairs.append(pd.DataFrame({"here": chunk, "home": fitted["chunk"][is_guest], "log_ratio": ratio}))
             rows[-1] |= _agreement(here, home)
-    columns = ["chunk", "assay", "n_seam_spots", "abundance_r", "proportions_r", "disagreement"]
-    table = pd.DataFrame(rows, columns=columns)
+    table = pd.DataFrame(rows, columns=["chunk", "assay", "n_seam_spots", *_AGREEMENT])
     return table.assign(scale=table["chunk"].map(_scales(pd.concat(pairs))) if pairs else np.nan)
 
 
+def measure_rounds(planned: PlannedAtlas, abundance: np.ndarray, globals_files: Mapping[str, Path]) -> pd.DataFrame:
+    """A row for each assay whose chunks pooled their parameters: how its spots agree between the two rounds."""
+    rows = []
+    for assay in planned.plan.assays:
+        if len(assay.globals_chunks) > 1:
+            spots = [planned.selection.fitted_in(chunk, with_seam=False).index for chunk in assay.globals_chunks]
+            first = np.vstack([Fit.load(globals_files[chunk]).sites["w_sf"].mean() for chunk in assay.globals_chunks])
+            final = abundance[np.concatenate(spots)]
+            before, after = (pd.DataFrame(_shares(each), columns=planned.plan.cell_types) for each in (first, final))
+            by_type = after.loc[:, after.std() > _NOTABLE_SPREAD].corrwith(before)
+            unsteady = list(by_type.index[by_type < TYPE_R.warn])
+            rows.append({"assay": assay.name, **_agreement(first, final), "unsteady_types": unsteady})
+    return pd.DataFrame(rows, columns=["assay", *_AGREEMENT, "unsteady_types"])
+
+
+def _shares(abundance: np.ndarray) -> np.ndarray:
+    return abundance / abundance.sum(axis=1, keepdims=True)
+
+
 def _agreement(here: np.ndarray, home: np.ndarray) -> dict[str, float]:
-    shares = [each / each.sum(axis=1, keepdims=True) for each in (here, home)]
+    shares = _shares(here), _shares(home)
     return {
         "abundance_r": np.corrcoef(here.ravel(), home.ravel())[0, 1],
         "proportions_r": np.corrcoef(shares[0].ravel(), shares[1].ravel())[0, 1],
@@ -49,32 +76,51 @@ def _scales(pairs: pd.DataFrame) -> pd.Series:
     return pd.Series(np.exp(np.linalg.lstsq(design, pairs["log_ratio"].to_numpy(float))[0]), chunks)
 
 
-def check_seams(chunks: pd.DataFrame, *, shares_globals: bool) -> Check:
-    measured = chunks[chunks["n_seam_spots"] > 0]
-    r = spread = disagreement = np.nan
-    if len(measured):
-        r, disagreement = (
-            np.average(measured[key], weights=measured["n_seam_spots"]) for key in ("proportions_r", "disagreement")
+def check_seams(chunks: pd.DataFrame, rounds: pd.DataFrame, *, shares_globals: bool) -> Check:
+    findings: list[str] = []
+    statuses: list[Status] = []
+    distances = [*rounds["disagreement"]]
+    unsteady = list(rounds["unsteady_types"].explode().dropna().unique())
+    if len(rounds):
+        statuses += [SEAM_R.judge(rounds["proportions_r"].min()), "warn" if unsteady else "pass"]
+        findings.append(
+            f"Between each chunk's own fit and the pooled one, proportions agree at r = "
+            f"{rounds['proportions_r'].min():.3f}, and {max(distances):.1%} of a spot's cells change type. One joint "
+            "fit would lie about as far, or nearer."
         )
+    if unsteady:
+        findings.append(f"These maps depend on the split: {listing(unsteady)}.")
+    if len(twice := chunks[chunks["n_seam_spots"] > 0]):
+        r, moved = (np.average(twice[key], weights=twice["n_seam_spots"]) for key in _AGREEMENT[1:])
         scales = chunks.groupby("assay")["scale"]
         spread = (scales.max() / scales.min()).max() - 1
-        reason = (
-            f"Over {counted(measured['n_seam_spots'].sum(), 'spot')} fitted in two chunks, proportions agree at "
-            f"r = {r:.3f}, and {disagreement:.1%} of a spot's cells change type. The chunks' scales are {spread:.1%} "
-            "apart."
+        distances.append(moved)
+        statuses += [SEAM_R.judge(r), SEAM_SCALE_SPREAD.judge(spread)]
+        findings.append(
+            f"Over {counted(twice['n_seam_spots'].sum(), 'spot')} fitted in two chunks, proportions agree at "
+            f"r = {r:.3f}, and {moved:.1%} of a spot's cells change type. The chunks' scales are {spread:.1%} apart."
         )
-    elif chunks["assay"].duplicated().any():
-        reason = "The chunks are too small to fit any spot twice, so their agreement was not measured."
-    else:
-        r, spread, disagreement = 1, 0, 0
-        reason = "No assay was split into chunks, so this is the joint fit."
-    fewer = "Use fewer chunks: raise chunking.memory_gb, chunking.max_spots or mapping.gpus."
+    split = chunks.loc[chunks["assay"].duplicated(), "assay"]
+    if unmeasured := set(split) - set(rounds["assay"] if shares_globals else twice["assay"]):
+        statuses.append("not_measured")
+        findings.append(
+            f"In {listing(sorted(unmeasured))}, release 0.1.0 took the shared parameters from one chunk, so the "
+            "distance to a joint fit is not known. To fit them from all chunks, delete results/plan.json and "
+            "results/work/globals, and run again."
+            if shares_globals
+            else "The chunks are too small to fit any spot twice, so their agreement was not measured."
+        )
+    if chunks.empty:
+        findings.append(NOTHING_TRAINED)
+    elif split.empty:
+        statuses, distances, findings = ["pass"], [0], ["No assay was split into chunks, so this is the joint fit."]
     return verdict(
         "seams",
         "Seams between chunks",
-        worst([SEAM_R.judge(r), SEAM_SCALE_SPREAD.judge(spread)]),
-        disagreement,
-        measure="share of a spot's cells that change type when another chunk fits it",
-        reason=reason,
-        cure=fewer if shares_globals else f"{fewer} Or set chunking.globals to shared, with the fused engine.",
+        worst(statuses),
+        max(distances, default=np.nan),
+        measure="share of a spot's cells that change type when it is fitted with other spots",
+        reason=" ".join(findings),
+        cure=_FEWER if shares_globals else f"{_FEWER} Or set chunking.globals to shared, with the fused engine.",
+        cell_types=unsteady,
     )
