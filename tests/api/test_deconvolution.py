@@ -70,6 +70,8 @@ def test_the_call_gives_what_the_stages_make_of_the_saved_files(spatial, tmp_pat
     assert "Convergence (fail)" in said
     assert {warning.filename for warning in caught} == {__file__}
     assert atlas.uns["dropped_spots"][["section", "barcode"]].to_numpy().tolist() == [["S10", "spot000000"]]
+    assert atlas.uns["plan"].startswith("71 spots in 2 sections, and 3 cell types from `reference`.")
+    assert "analysis." not in atlas.uns["plan"]
     assert "10/10" in capsys.readouterr().err
     assert atlas.uns["spatial"]["S2"]["images"]["hires"].min() == 255
     atlas.write_h5ad(tmp_path / "saved.h5ad")
@@ -87,8 +89,14 @@ def test_a_view_of_a_notebooks_untidy_object_is_taken_and_left_unchanged(capsys)
         day=pd.Timestamp(2024, 1, 1),
         depth=pd.cut(np.arange(36), 3),
         site=pd.array(["x", "y"] * 18, "string"),
+        score=pd.array([0.5, None] * 18, "Float64"),
+        area=pd.array(range(36), "int64[pyarrow]"),
+        flag=pd.arrays.SparseArray([True, False] * 18),
+        dose=pd.arrays.SparseArray([2, 0] * 18),
         **{"CD4/CD8": 1.5},
     )
+    section.obsm["spatial"] = pd.DataFrame(section.obsm["spatial"], section.obs_names)
+    section.uns["spatial"] = {**section.uns["spatial"], "is_single": True}
     section.uns["model"] = object()
     view, before = section[:5:-1], section.obs.copy()
 
@@ -98,6 +106,8 @@ def test_a_view_of_a_notebooks_untidy_object_is_taken_and_left_unchanged(capsys)
     pd.testing.assert_frame_equal(section.obs, before)
     assert atlas.uns["spotatlas"]["cell_types"].tolist() == TISSUE.signatures.columns.tolist()
     assert atlas.obs["site"].tolist() == ["x", "y"] * 15
+    assert atlas.obs[["score", "area", "flag", "dose"]].iloc[0].tolist() == [0.5, 6, True, 2]
+    np.testing.assert_array_equal(atlas.obsm["spatial"], section.obsm["spatial"][6:])
     assert atlas.uns["spatial"]["section"]["images"]["lowres"].shape == (300, 300, 3)
     np.testing.assert_array_equal(atlas.X.toarray(), section[6:, atlas.var_names].layers["counts"].toarray())
     assert capsys.readouterr().err == ""
@@ -105,6 +115,14 @@ def test_a_view_of_a_notebooks_untidy_object_is_taken_and_left_unchanged(capsys)
 
 def negative(table):
     return table.mask(table == table.iloc[3, 0], -1)
+
+
+def normalised(section):
+    return ad.AnnData(section.X.log1p(), var=section.var, obsm={"spatial": section.obsm["spatial"]})
+
+
+def stacked(section):
+    return ad.concat([section, section], index_unique="-")
 
 
 @pytest.mark.parametrize(
@@ -123,13 +141,17 @@ def negative(table):
         ({"reference": TISSUE.signatures}, "Set label=None"),
         ({"reference": negative(TISSUE.signatures), "label": None}, "^`reference`: the value of gene 'GENE3'"),
         ({"spatial": "spots.h5ad"}, "`spatial` is a str"),
+        ({"label": pd.Series(["a", "b"])}, "^label is a Series. Give the name of an obs column.$"),
+        ({"threads": -1}, "threads is -1"),
+        ({"spatial": normalised(SECTIONS["section1"]), "section_key": None}, "in a layer.* spots_round_counts=True"),
+        ({"spatial": stacked(SECTIONS["section1"]), "section_key": None}, "its own. Set section_key to the column"),
     ],
 )
 def test_a_message_names_the_arguments_of_the_call(spatial, arguments, message):
     usual = {"spatial": spatial, "reference": make_reference(TISSUE, 6), "label": "cell_type", "section_key": "slide"}
     with pytest.raises(spotatlas.UserError, match=message) as raised:
         spotatlas.deconvolve(**usual | QUICK | arguments)
-    assert not [word for word in ("config.yaml", ".h5ad:", "spotatlas-") if word in str(raised.value)]
+    assert not [word for word in ("config.yaml", ".h5ad:", "spotatlas-", "`samples`") if word in str(raised.value)]
 
 
 def test_sections_without_images_are_not_taken_for_one(spatial):

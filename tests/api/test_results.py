@@ -33,11 +33,19 @@ def test_an_atlas_alone_gives_the_estimates_and_says_where_the_counts_are(result
         spotatlas.expression_by_type(tmp_path, "section1", "GENE1")
 
 
-def test_an_atlas_with_counts_needs_no_other_file(tmp_path):
-    scenarios.untrained(tmp_path, TISSUE, SECTIONS, output={"counts": True})
+def test_an_atlas_with_counts_needs_no_other_file_and_gives_only_measured_genes(tmp_path):
+    sections = {"whole": SECTIONS["section1"], "panel": SECTIONS["section10"][:, 50:].copy()}
+    scenarios.untrained(tmp_path, TISSUE, sections, columns={"assay": ["frozen", "FFPE"]}, output={"counts": True})
     shutil.rmtree(tmp_path / "results/work")
-    section = spotatlas.read_section(tmp_path / "results/atlas.h5ad", "section10")
-    np.testing.assert_array_equal(section.X.toarray(), SECTIONS["section10"][:, section.var_names].X.toarray())
+    for name, given in sections.items():
+        section = spotatlas.read_section(tmp_path / "results/atlas.h5ad", name)
+        assert section.shape == given.shape
+        np.testing.assert_array_equal(section.X.toarray(), given[:, section.var_names].X.toarray())
+
+    atlas = ad.read_h5ad(tmp_path / "results/atlas.h5ad")
+    atlas.X = atlas.X.log1p()
+    with pytest.raises(UserError, match="no longer holds counts"):
+        spotatlas.expression_by_type(atlas, "whole", "GENE7")
 
 
 def test_wrong_names_get_a_message(results, tmp_path):
@@ -71,11 +79,40 @@ def test_an_atlas_in_memory_may_be_shuffled_and_annotated(results):
         spotatlas.read_section(SECTIONS["section1"], "section1")
 
 
+def with_umap(atlas):
+    atlas.obsm["X_umap"] = np.zeros((len(atlas), 2))
+    return atlas
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [lambda atlas: atlas[::-1], lambda atlas: atlas[np.argsort(atlas.obsm["spatial"][:, 0])], with_umap],
+    ids=["reversed", "sections mixed", "with an embedding"],
+)
+def test_an_atlas_that_was_edited_and_saved_keeps_each_spots_counts(results, tmp_path, edit):
+    (tmp_path / "work").symlink_to(results / "work")
+    edit(ad.read_h5ad(results / "atlas.h5ad")).copy().write_h5ad(tmp_path / "edited.h5ad")
+    section = spotatlas.read_section(tmp_path / "edited.h5ad", "section10")
+    stored = spotatlas.read_section(results, "section10")[section.obs_names]
+    assert len(section) == 36
+    np.testing.assert_array_equal(section.X.toarray(), stored.X.toarray())
+    np.testing.assert_array_equal(section.obsm["proportions"], stored.obsm["proportions"])
+
+
+def test_an_atlas_that_was_cut_down_and_saved_never_gets_another_sections_counts(results, tmp_path):
+    (tmp_path / "work").symlink_to(results / "work")
+    ad.read_h5ad(results / "atlas.h5ad")[36:].copy().write_h5ad(tmp_path / "some.h5ad")
+    with pytest.warns(UserWarning, match="no counts for 'section10'.*Give the run's results folder"):
+        assert spotatlas.read_section(tmp_path / "some.h5ad", "section10").X is None
+
+
 def test_an_atlas_that_has_lost_a_part_gets_a_message(results):
     atlas = ad.read_h5ad(results / "atlas.h5ad")
     atlas.obs["section"] = atlas.obs["section"].cat.rename_categories({"section1": "Control"})
     with pytest.raises(UserError, match="If you renamed the section"):
         spotatlas.read_section(atlas, "Control")
+    with pytest.raises(UserError, match="has no spots"):
+        spotatlas.read_section(atlas[:0], "Control")
     del atlas.obsm["cells"]
     with pytest.raises(UserError, match=r"no longer has obsm\['cells'\]"):
         spotatlas.read_section(atlas, "section10")

@@ -48,9 +48,52 @@ def test_a_label_has_one_colour_in_all_sections_and_stays_text(results, figures)
     np.testing.assert_array_equal(first.get_facecolor()[0], second.get_facecolor()[1])
     assert len(np.unique(second.get_facecolor(), axis=0)) == 3
     (legend,) = filter(None, (axes.get_legend() for axes in figure.axes))
-    assert [text.get_text() for text in legend.get_texts()] == ["$a^$", "_b"]
+    assert [text.get_text() for text in legend.get_texts()] == ["$a^$", "_b", "no value"]
     assert cells.get_clim() == (0, 3)
     np.testing.assert_array_equal(cells.get_array(), atlas.obsm["cells"]["Type 01"][:36])
+
+
+def test_a_label_keeps_its_colour_between_figures_and_its_key_fits_the_panel(results, figures):
+    atlas = ad.read_h5ad(results / "atlas.h5ad")
+    atlas.obs["label"] = np.repeat(["fat", "invasive cancer, with a dense immune infiltrate"], 72)
+    whole, part = (spotatlas.plot_sections(atlas, "label", names) for names in (NAMES, NAMES[-1]))
+    np.testing.assert_array_equal(*(panels(figure)[-1].collections[0].get_facecolor() for figure in (whole, part)))
+    legend = part.axes[-1].get_legend()
+    assert len(legend.get_texts()) == 1
+    assert all(part.bbox.contains(*corner) for corner in legend.get_window_extent().corners())
+
+
+def test_a_type_is_found_by_name_in_a_table_that_the_user_has_changed(results, figures):
+    atlas = ad.read_h5ad(results / "atlas.h5ad")
+    shares = atlas.obsm["proportions"]
+    both = shares["Type 01"] + shares["Type 02"]
+    atlas.obsm["proportions"] = shares.iloc[:, ::-1].drop(columns="Type 02").assign(both=both)
+    drawn = panels(spotatlas.plot_sections(atlas, ["Type 01", "T/NK", "both"], "section1"))
+    for axes, expected in zip(drawn, [shares["Type 01"], shares["T_NK"], both], strict=True):
+        np.testing.assert_array_equal(axes.collections[0].get_array(), expected[:36])
+    with pytest.raises(spotatlas.UserError, match="no cell type or obs column 'Type 02'"):
+        spotatlas.plot_sections(atlas, "Type 02")
+
+
+@pytest.mark.parametrize("options", [{}, {"pitch_um": 8}])
+def test_scattered_hd_bins_get_a_true_scale_bar(results, figures, options):
+    """The nearest bin that was kept is further off than a bin is wide."""
+    atlas = ad.read_h5ad(results / "atlas.h5ad")
+    atlas.obs["barcode"] = [f"s_008um_00000_{number:05d}-1" for number in range(len(atlas))]
+    atlas.uns["spatial"]["section1"]["scalefactors"]["spot_diameter_fullres"] = 50
+    (axes,) = panels(spotatlas.plot_sections(atlas, "Type 01", "section1", **options))
+    assert (axes.texts[0].get_text(), np.ptp(axes.lines[0].get_xdata())) == ("20 µm", pytest.approx(125))
+
+
+def test_a_guessed_size_of_spots_gives_no_scale_bar(results, figures):
+    atlas = ad.read_h5ad(results / "atlas.h5ad")
+    row, column = np.divmod(np.arange(len(atlas)) % 36, 6)
+    atlas.obsm["spatial"] = 100 * np.column_stack([column + row % 2 / 2, row * 0.75**0.5])  # as Visium's lie
+    assert panels(spotatlas.plot_sections(atlas, "Type 01", "section1"))[0].texts[0].get_text() == "100 µm"
+    del atlas.uns["spatial"]["section1"]["scalefactors"]["spot_diameter_fullres"]
+    with pytest.warns(UserWarning, match="no counts"):
+        section = spotatlas.read_section(atlas, "section1")
+    assert not panels(spotatlas.plot_sections(section, "Type 01"))[0].texts
 
 
 def test_a_scale_bar_is_as_long_as_it_says(results, figures):

@@ -49,7 +49,7 @@ def _place_of(name: str) -> tuple[str, str]:
     if not places and any(name in (key, f"{heading}_{key}") for heading, key in _CONFIG_KEYS):
         raise UserError(f"'{name}' is a setting of the workflow alone. Leave it out, or run the workflow.")
     if not places:
-        known = ["seed", *(_argument(*place) for place in _KEYS)]
+        known = ["seed", "section_key", *(_argument(*place) for place in _KEYS)]
         raise UserError(f"deconvolve has no setting '{name}'. {choices(name, known)}")
     return places[0]
 
@@ -69,12 +69,19 @@ def reworded(message: str, files: Mapping[Path, str]) -> str:
     for pattern, plain in (
         (r"config/config\.yaml: | in config/config\.yaml", ""),
         (r"Set `samples` to such a file, and section_key", "Set section_key"),
+        (r"Give their own folders; .* beside the matrix", "Set section_key to the column that tells them apart"),
+        (r"save the file again with them", "put them in X or in a layer"),
+        (r"reference\.path\b", "`reference`"),
         (r"results/dropped_spots\.csv", "uns['dropped_spots']"),
         (r"results/plan\.txt", "uns['plan']"),
         (r"assay in the sample sheet", "value in obs['assay']"),
         (r"from the sample sheet", "from `spatial`"),
         (r"and run again\. Finished work is kept\.", "or set the environment variable TMPDIR to a larger disk."),
-        (r"\bto (null|true|false)\b", lambda found: f"to {found[1].replace('null', 'none').capitalize()}"),
+        (r"(\bto |: )(null|true|false)\b", _as_python),
     ):
         message = re.sub(pattern, plain, message)
     return message
+
+
+def _as_python(found: re.Match[str]) -> str:
+    return found[1].replace(": ", "=") + found[2].replace("null", "none").capitalize()

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from spotatlas.atlas.reader import AtlasFile
-from spotatlas.atlas.spacing import spot_pitch
 from spotatlas.inputs.sections.images import LONGEST_SIDE, Image
+from spotatlas.report.frames import Frame, frame_of
 
 _DIAMETER_PER_PITCH = 0.55  # Visium's
 
@@ -18,16 +18,21 @@ class Backdrop:
 
     coordinates: np.ndarray
     stain: Image | None
-    pitch: float
-    diameter: float
+    frame: Frame
+    given_diameter: float | None
 
     @classmethod
     def of(cls, atlas: AtlasFile, section: str) -> Self:
-        coordinates, library = atlas.coordinates[atlas.rows(section)], atlas.library(section)
+        rows, library = atlas.rows(section), atlas.library(section)
         scales, pixels = library["scalefactors"], library["images"].get("lowres")
         stain = None if pixels is None or library.get("is_blank") else Image(pixels, scales["tissue_lowres_scalef"])
-        pitch = spot_pitch(coordinates) or 1
-        return cls(coordinates, stain, pitch, scales.get("spot_diameter_fullres", _DIAMETER_PER_PITCH * pitch))
+        diameter = None if library.get("is_size_guessed") else scales.get("spot_diameter_fullres")
+        coordinates, barcode = atlas.coordinates[rows], atlas.obs["barcode"].iloc[rows.start]
+        return cls(coordinates, stain, frame_of(coordinates, barcode, diameter, None), diameter)
+
+    @property
+    def diameter(self) -> float:
+        return self.given_diameter or self.frame.pitch * (1 if self.frame.is_tiled else _DIAMETER_PER_PITCH)
 
     def library(self) -> dict[str, Any]:
         """An entry for `uns['spatial']`. scanpy and cell2location both fail without an image and a spot size."""
@@ -37,10 +42,11 @@ class Backdrop:
             "images": dict.fromkeys(("hires", "lowres"), image.pixels),
             "scalefactors": scales | {"spot_diameter_fullres": self.diameter},
             "is_blank": self.stain is None,
+            "is_size_guessed": self.given_diameter is None,
         }
 
     def _blank(self) -> Image:
-        far_corner = self.coordinates.max(axis=0).clip(0) + self.pitch
+        far_corner = self.coordinates.max(axis=0).clip(0) + self.frame.pitch
         scale = LONGEST_SIDE / float(far_corner.max())
         width, height = np.ceil(far_corner * scale).astype(int)
         return Image(np.full((height, width, 3), 255, np.uint8), scale)

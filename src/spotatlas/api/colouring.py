@@ -1,5 +1,6 @@
 """How one column of a figure colours its spots, and the key that says so."""
 
+import textwrap
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,20 +9,22 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
+from spotatlas.atlas.format import storage_keys
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices
+from spotatlas.report.colours import REGIONS, distinct
 
 _UNITS = {"proportions": "Share of a spot's cells", "cells": "Cells in a spot"}
 _TOP_QUANTILE = 0.99  # so that a few spots do not darken all others
-_NO_VALUE = (0.85, 0.85, 0.85, 1.0)
-_PALETTE = np.array([colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2))])
-_INCHES_PER_LABEL = 0.14
+_NO_VALUE = "#d9d9d9"
+_MOST_LABELS = 20
+_INCHES_PER_LINE, _LETTERS_PER_LINE = 0.14, 24
 
 
 @dataclass(frozen=True)
@@ -55,21 +58,22 @@ class Gradient:
 @dataclass(frozen=True)
 class Categories:
     title: str
-    labels: pd.Categorical  # for each spot of the atlas
+    codes: np.ndarray  # for each spot of the atlas
+    colours: list[str]  # by code
+    key: dict[int, str]  # the text for each code that is shown
 
     @property
     def key_inches(self) -> float:
-        return 0.1 + _INCHES_PER_LABEL * len(self.labels.categories)
+        return 0.1 + _INCHES_PER_LINE * sum(1 + text.count("\n") for text in self.key.values())
 
     def style(self, rows: slice) -> dict[str, Any]:
-        return {"facecolors": np.vstack([_PALETTE, _NO_VALUE])[self.labels.codes[rows]]}  # no label has the code -1
+        return {"facecolors": to_rgba_array(self.colours)[self.codes[rows]]}
 
     def draw_key(self, axes: Axes) -> None:
         axes.set_axis_off()
-        names = [str(name) for name in self.labels.categories]
-        patches = [Patch(facecolor=colour) for colour in _PALETTE[: len(names)]]
+        patches = [Patch(facecolor=self.colours[code]) for code in self.key]
         style = {"fontsize": 7, "frameon": False, "handlelength": 0.8, "labelspacing": 0.3, "borderaxespad": 0}
-        for text in axes.legend(patches, names, loc="upper center", **style).get_texts():
+        for text in axes.legend(patches, self.key.values(), loc="upper center", **style).get_texts():
             text.set_parse_math(False)
 
 
@@ -83,23 +87,33 @@ def colouring(
         raise UserError(f"vmax is {vmax}. Give the top of the scale, above 0.")
     if cmap not in colormaps:
         raise UserError(f"matplotlib has no colour map '{cmap}'. {choices(cmap, colormaps)}")
-    if name in atlas.cell_types:
-        values = atlas.table(value).iloc[:, atlas.cell_types.index(name)].to_numpy(float)
-        return _gradient(name, values, shown, low=0, high=vmax, cmap=cmap, unit=_UNITS[value])
+    # By name, since a user may have sorted the columns, or added some up.
+    by_type = atlas.table(value).rename(
+        columns=dict(zip(storage_keys(atlas.cell_types), atlas.cell_types, strict=True))
+    )
+    if name in by_type:
+        return _gradient(name, by_type[name].to_numpy(float), shown, low=0, high=vmax, cmap=cmap, unit=_UNITS[value])
     if name not in atlas.obs:
-        known = [*atlas.cell_types, *map(str, atlas.obs.columns)]
+        known = map(str, [*by_type.columns, *atlas.obs.columns])
         raise UserError(f"{atlas.path} has no cell type or obs column '{name}'. {choices(name, known)}")
     column = atlas.obs[name]
     if is_numeric_dtype(column) and not is_bool_dtype(column):
         return _gradient(name, column.to_numpy(float, na_value=np.nan), shown, low=None, high=None, cmap=cmap, unit="")
-    labels = pd.Categorical(column)
-    labels = labels.set_categories(labels[shown].remove_unused_categories().categories)
-    if len(labels.categories) > len(_PALETTE):
+    return _categories(name, pd.Categorical(column), shown)
+
+
+def _categories(title: str, labels: pd.Categorical, shown: np.ndarray) -> Categories:
+    """Unless there are too many, a label keeps its colour whichever sections are shown."""
+    if len(labels.categories) > _MOST_LABELS:
+        labels = labels.set_categories(labels[shown].remove_unused_categories().categories)
+    if (n_labels := len(labels.categories)) > _MOST_LABELS:
         raise UserError(
-            f"obs['{name}'] has {len(labels.categories):,} values in these sections, and only {len(_PALETTE)} colours "
-            "can be told apart. Choose another column, or fewer sections."
+            f"obs['{title}'] has {n_labels:,} values in these sections, and only {_MOST_LABELS} colours can be told "
+            "apart. Choose another column, or fewer sections."
         )
-    return Categories(name, labels)
+    codes, names = np.where(labels.isna(), n_labels, labels.codes), [*map(str, labels.categories), "no value"]
+    key = {code: textwrap.fill(names[code], _LETTERS_PER_LINE) for code in np.unique(codes[shown])}
+    return Categories(title, codes, [*distinct(REGIONS, n_labels), _NO_VALUE], key)
 
 
 def _gradient(

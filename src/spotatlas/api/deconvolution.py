@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,6 +23,7 @@ from spotatlas.core.logs import log
 from spotatlas.core.messages import counted
 from spotatlas.engine.interface import Hardware
 from spotatlas.inputs.tables.signature_table import write_signatures
+from spotatlas.plan.describe import describe
 from spotatlas.plan.schema import Plan
 from spotatlas.runtime.in_process import InProcessRun
 
@@ -46,7 +48,7 @@ def deconvolve(
     whose types are in the obs column `label`, or is a table of genes x types with `label=None`. `settings` are keys of
     config.yaml, as in `batch="sample"` or `reference_layer="counts"`. Neither input is changed.
     """
-    _check_kinds(spatial, reference, label)
+    _check_kinds(spatial, reference, label, section_key, threads)
     config = as_config({"cells_per_spot": cells_per_spot, **({"reference_label": label} if label else {}), **settings})
     config["output"].setdefault("counts", True)
     with TemporaryDirectory(prefix="spotatlas-") as temporary:
@@ -72,8 +74,14 @@ def deconvolve(
     return atlas
 
 
-def _check_kinds(spatial: object, reference: object, label: str | None) -> None:
-    problems = []
+def _check_kinds(spatial: object, reference: object, label: object, section_key: object, threads: object) -> None:
+    problems = [
+        f"{argument} is a {type(name).__name__}. Give the name of an obs column."
+        for argument, name in (("label", label), ("section_key", section_key))
+        if not isinstance(name, str | None)
+    ]
+    if threads is not None and not (isinstance(threads, Integral) and int(threads) > 0):
+        problems.append(f"threads is {threads!r}. Give a number of cores, or None for all.")
     if not isinstance(spatial, ad.AnnData):
         problems.append(
             f"`spatial` is a {type(spatial).__name__}. Give an AnnData: anndata.read_h5ad reads one, and "
@@ -87,7 +95,7 @@ def _check_kinds(spatial: object, reference: object, label: str | None) -> None:
             f"`reference` is a {type(reference).__name__}. Give an AnnData of single cells, or a DataFrame with genes "
             "in rows and cell types in columns."
         )
-    elif not label:
+    elif isinstance(label, str | None) and not label:
         problems.append("`reference` holds single cells. Set label to its obs column of cell types.")
     if problems:
         raise UserError(*problems)
@@ -162,8 +170,9 @@ def _read_results(run: InProcessRun, say: Callable[[str], str]) -> ad.AnnData:
     atlas.uns["spatial"] = {key: Backdrop.of(stored, name).library() for name, key in stored.library_keys.items()}
     checks = pd.DataFrame(read_json(run.results / "qc.json")["checks"]).set_index("name")
     atlas.uns["checks"] = checks[["title", "status", "reason", "advice"]].map(say)
-    atlas.uns["plan"] = say((run.results / "plan.txt").read_text(encoding="utf-8"))
-    atlas.uns["dropped_spots"] = run.planned().selection.dropped.astype(str)
+    planned = run.planned()
+    atlas.uns["plan"] = say(describe(planned.plan))  # plan.txt also has a design, for comparisons that are not made
+    atlas.uns["dropped_spots"] = planned.selection.dropped.astype(str)
     config = atlas.uns["spotatlas"]["config"]
     for group, key in ((config, "samples"), (config["reference"], "path"), (config["reference"], "signatures")):
         if key in group:

@@ -1,12 +1,14 @@
 """Write a notebook's objects as the files that the stages read, and leave the objects as they are."""
 
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
-from pandas.api.types import is_bool_dtype, is_numeric_dtype
+from pandas.api.types import is_bool_dtype, is_integer_dtype, is_numeric_dtype
 
 from spotatlas.atlas.format import storage_keys
 from spotatlas.core.errors import UserError
@@ -22,7 +24,9 @@ def write_sections(spatial: AnnData, section_key: str | None, path: Path) -> str
     slim = _counts_and_labels(spatial)
     libraries = _libraries(spatial.uns.get("spatial"))
     slim.uns["spatial"] = libraries
-    slim.obsm = {key: spatial.obsm[key] for key in ("spatial", "X_spatial") if key in spatial.obsm}
+    for key in {"spatial", "X_spatial"} & set(spatial.obsm):
+        places = spatial.obsm[key]
+        slim.obsm[key] = _writable(places) if isinstance(places, pd.DataFrame) else places
     if section_key is None and "section" not in slim.obs:
         _refuse_several_sections(slim.obs, libraries)
         slim.obs["section"] = next(iter(libraries), _ONLY_SECTION)
@@ -62,10 +66,18 @@ def _counts_and_labels(data: AnnData) -> AnnData:
 def _writable(table: pd.DataFrame) -> pd.DataFrame:
     """HDF5 takes numbers and text. A notebook's columns also hold dates, intervals, and mixtures."""
     columns = {
-        key: (column if is_numeric_dtype(column) or is_bool_dtype(column) else _as_labels(column)).array
+        key: (_as_numbers(column) if is_numeric_dtype(column) or is_bool_dtype(column) else _as_labels(column)).array
         for key, (_, column) in zip(storage_keys(map(str, table.columns)), table.items(), strict=True)
     }
     return pd.DataFrame(columns, index=[str(name) for name in table.index], copy=True)
+
+
+def _as_numbers(column: pd.Series) -> pd.Series:
+    if isinstance(column.dtype, np.dtype | pd.CategoricalDtype):
+        return column
+    # Of pandas' own kinds of numbers, anndata writes only these two.
+    kind = "boolean" if is_bool_dtype(column) else "Int64" if is_integer_dtype(column) else float
+    return column.astype(kind)
 
 
 def _as_labels(column: pd.Series) -> pd.Series:
@@ -78,11 +90,16 @@ def _as_labels(column: pd.Series) -> pd.Series:
 
 def _libraries(spatial: Any) -> dict[str, Any]:
     """The images and scale factors of `uns['spatial']`."""
-    entries = {str(name): entry for name, entry in spatial.items() if hasattr(entry, "keys")} if spatial else {}
+    entries = _groups(spatial)
     return {
-        key: {part: dict(entry[part]) for part in ("images", "scalefactors") if part in entry}
+        key: {part: group for part, group in _groups(entry).items() if part in ("images", "scalefactors")}
         for key, entry in zip(storage_keys(entries), entries.values(), strict=True)
     }
+
+
+def _groups(value: Any) -> dict[str, dict[str, Any]]:
+    entries = value.items() if isinstance(value, Mapping) else ()
+    return {str(name): dict(entry) for name, entry in entries if isinstance(entry, Mapping)}
 
 
 def _write(data: AnnData, path: Path) -> None:

@@ -10,16 +10,16 @@ from anndata.utils import make_index_unique
 from scipy import sparse
 
 from spotatlas.api.backdrop import Backdrop
-from spotatlas.api.sources import AtlasInMemory, Results, as_names, open_results
+from spotatlas.api.sources import Results, as_names, open_results
 from spotatlas.atlas.expected_counts import model_numbers, rates_of
 from spotatlas.atlas.format import abundance_key, storage_keys
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import listing
 from spotatlas.inputs.genes.names import gene_table, shown_names
-from spotatlas.inputs.sections.store import StoredSection
+from spotatlas.inputs.sections.store import StoredSection, safe_name
 
-COUNTS_CURE = "Keep results/work/sections beside atlas.h5ad, or run with output.counts: true."
+COUNTS_CURE = "Give the run's results folder, with its work/sections, or run with output.counts: true."
 
 
 def read_section(results: Results, name: str) -> AnnData:
@@ -55,6 +55,8 @@ def expression_by_type(results: Results, name: str, genes: str | Iterable[str]) 
 
     section = section[:, stored].copy()
     counts, layers = section.X.toarray(), np.zeros((len(atlas.cell_types), *section.shape), np.float32)
+    if (counts % 1).any():
+        raise UserError(f"X of {atlas.path} no longer holds counts. Give the atlas as it was before it was normalised.")
     for number in np.unique(numbers):
         rates, own = rates_of(atlas.models[number], atlas.signatures), numbers == number
         parts = abundance[own].T[:, :, None] * rates.profiles[:, None, columns]
@@ -69,7 +71,7 @@ def section_of(atlas: AtlasFile, name: str) -> AnnData:
     for column in obs.select_dtypes("category"):
         obs[column] = obs[column].cat.remove_unused_categories()
     obsm = {key: atlas.table(key, rows) for key in atlas.keys("obsm") if key != "spatial"}
-    counts, var = _stored_counts(atlas, name) or (atlas.counts(rows), atlas.read("var"))
+    counts, var = _stored_counts(atlas, name) or _fitted_counts(atlas, rows)
     uns = {
         "mod": atlas.read("uns/mod"),
         # This section's alone: select_slide would take the image of any section whose name contains this one's.
@@ -81,10 +83,9 @@ def section_of(atlas: AtlasFile, name: str) -> AnnData:
 
 
 def _stored_counts(atlas: AtlasFile, name: str) -> tuple[sparse.csr_matrix, pd.DataFrame] | None:
-    if isinstance(atlas, AtlasInMemory):
-        return None
     path = atlas.path.parent / "work/sections" / atlas.stored_file(name)
-    if not path.is_file():
+    # In an atlas that was cut down and saved again, the section's place may be that of another's file.
+    if not (path.name.startswith(safe_name(name)) and path.is_file()):
         return None
     section = StoredSection(path)
     rows = pd.Index(section.spots()["barcode"]).get_indexer(atlas.obs["barcode"].iloc[atlas.rows(name)])
@@ -92,8 +93,18 @@ def _stored_counts(atlas: AtlasFile, name: str) -> tuple[sparse.csr_matrix, pd.D
         raise UserError(f"{path} has other spots for '{name}' than {atlas.path}. Let the workflow finish first.")
     genes = section.genes()
     names = make_index_unique(shown_names(genes))
-    counts = sparse.vstack(list(section.counts(np.arange(len(genes)), rows).blocks()), "csr")
+    in_order, places = np.unique(rows, return_inverse=True)
+    counts = sparse.vstack(list(section.counts(np.arange(len(genes)), in_order).blocks()), "csr")[places]
     return counts.astype(np.float32), pd.DataFrame({"gene_ids": genes["id"].to_numpy()}, index=names)
+
+
+def _fitted_counts(atlas: AtlasFile, rows: slice) -> tuple[sparse.csr_matrix | None, pd.DataFrame]:
+    """Without the genes of other assays, for which the atlas holds zeros that were never measured."""
+    counts, var = atlas.counts(rows), atlas.read("var")
+    (used,) = storage_keys([f"in_{atlas.obs['assay'].iloc[rows.start]}"])
+    if counts is None or used not in var:
+        return counts, var
+    return counts[:, var[used].to_numpy()], var[var[used]]
 
 
 def _find(wanted: pd.DataFrame, known: pd.DataFrame) -> list[int]:

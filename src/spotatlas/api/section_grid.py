@@ -21,6 +21,7 @@ from spotatlas.core.messages import listing
 _GAP, _LINE = 0.06, 0.15
 _LETTERS_PER_INCH = 15
 _SPOT_ON_STAIN, _SPOT_ON_WHITE = 0.8, 0.95  # of the distance between spots
+_BIN = math.sqrt(2)  # circles that leave no gap, however the grid of bins is turned
 _STAIN_OPACITY = 0.6  # at full strength, eosin tints the colours beside it
 _MOST_COLUMNS = 6  # when one colour's sections are wrapped
 
@@ -40,8 +41,8 @@ def plot_sections(
     """A row for each section and a column for each of `color`, which names cell types or columns of `obs`.
 
     A column has one scale for all its sections: from 0 to the 99th percentile of their spots, or to `vmax`. `value` is
-    `proportions` or `cells`. The sections of a single colour are wrapped into a grid. With `pitch_um`, the distance
-    between the centres of neighbouring spots, each section gets a scale bar.
+    `proportions` or `cells`. The sections of a single colour are wrapped into a grid. Visium and Visium HD sections get
+    a scale bar, and others do with `pitch_um`, the distance between the centres of neighbouring spots.
     """
     import matplotlib.pyplot as plt  # it picks a backend, which other users of the package do without
 
@@ -55,6 +56,12 @@ def plot_sections(
     if len(assays := atlas.obs["assay"].iloc[shown].unique()) > 1:
         warnings.warn(f"The assays {listing(assays)} were fitted apart, so do not compare their colours.", stacklevel=2)
 
+    backdrops = {name: Backdrop.of(atlas, name) for name in names}
+    um_per_unit = {
+        name: pitch_um / backdrop.frame.pitch if pitch_um else backdrop.frame.microns_per_unit
+        for name, backdrop in backdrops.items()
+    }
+
     is_wrapped = len(colours) == 1
     n_columns = math.ceil(len(names) / math.ceil(len(names) / _MOST_COLUMNS)) if is_wrapped else len(colours)
     n_rows = math.ceil(len(names) / n_columns) if is_wrapped else len(names)
@@ -64,7 +71,7 @@ def plot_sections(
     left, top = _GAP + _height(labels), _GAP + _height(titles)
     key_inches, across = max(colour.key_inches for colour in colours), panel_inches + (left if is_wrapped else _GAP)
     width = left + (n_columns - 1) * across + panel_inches + _GAP
-    down = panel_inches + _GAP + (_LINE if pitch_um else 0)
+    down = panel_inches + _GAP + (_LINE if any(um_per_unit.values()) else 0)
     height = top + n_rows * down + key_inches
     figure = plt.figure(figsize=(width, height))
 
@@ -72,15 +79,14 @@ def plot_sections(
         x, y = left + column * across, height - top - row * down - inches
         return figure.add_axes((x / width, y / height, panel_inches / width, inches / height))
 
-    for number, name in enumerate(names):
-        backdrop = Backdrop.of(atlas, name)
+    for number, (name, backdrop) in enumerate(backdrops.items()):
         for column, colour in enumerate(colours):
             axes = place(*(divmod(number, n_columns) if is_wrapped else (number, column)), panel_inches)
             _draw(axes, backdrop, colour.style(atlas.rows(name)), with_stain=stain)
             if column == 0:
                 axes.set_ylabel(labels[number], fontsize=8, labelpad=2, parse_math=False)
-                if pitch_um:
-                    _add_scale_bar(axes, pitch_um / backdrop.pitch)
+                if scale := um_per_unit[name]:
+                    _add_scale_bar(axes, scale)
             if number == 0 and not is_wrapped:
                 axes.set_title(titles[column], fontsize=8, pad=3, parse_math=False)
     if is_wrapped:
@@ -96,16 +102,16 @@ def _height(texts: list[str]) -> float:
 
 def _draw(axes: Axes, backdrop: Backdrop, style: dict[str, Any], *, with_stain: bool) -> None:
     """In the coordinates' own units, with y downwards as in the image."""
-    image, places = backdrop.stain if with_stain else None, backdrop.coordinates
+    image, places, frame = backdrop.stain if with_stain else None, backdrop.coordinates, backdrop.frame
     if image:
         height, width = np.divide(image.pixels.shape[:2], image.scale)
         axes.imshow(image.pixels, extent=(0, width, height, 0), alpha=_STAIN_OPACITY)
-    size = backdrop.pitch * (_SPOT_ON_STAIN if image else _SPOT_ON_WHITE)
+    size = frame.pitch * (_BIN if frame.is_tiled else _SPOT_ON_STAIN if image else _SPOT_ON_WHITE)
     spots = EllipseCollection(size, size, 0, units="xy", offsets=places, offset_transform=axes.transData, **style)
     spots.set(linewidth=0, rasterized=True)  # as vectors, an atlas's spots make a PDF that no editor opens
     axes.add_collection(spots)
-    (x, y), half = (places.min(axis=0) + places.max(axis=0)) / 2, np.ptp(places, axis=0).max() / 2 + backdrop.pitch
-    axes.set(xlim=(x - half, x + half), ylim=(y + half, y - half), aspect="equal", xticks=[], yticks=[], frame_on=False)
+    (x, y), side = frame.corner, frame.side
+    axes.set(xlim=(x, x + side), ylim=(y + side, y), aspect="equal", xticks=[], yticks=[], frame_on=False)
 
 
 def _add_scale_bar(axes: Axes, um_per_unit: float) -> None:
