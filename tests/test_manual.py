@@ -26,4 +26,5 @@ def test_every_link_leads_to_a_file_and_a_heading():
             assert target.exists(), f"{page.name}: {file}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+                anchors = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+                assert anchor in anchors, f"{page.name}: {file}#{anchor}"

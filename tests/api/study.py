@@ -18,7 +18,17 @@ def without_images(sections):
     return bare
 
 
-def finished(folder, sections, **columns):
+def examined(folder, sections, **columns):
+    """With what the Python functions read."""
     columns = {"condition": ["a", "b", "a", "b"], **columns}
     chunking = {"max_spots": 80, "globals": "independent"}
-    return runs.finish(scenarios.untrained(folder, TISSUE, sections, columns=columns, chunking=chunking))
+    runs.judge(scenarios.untrained(folder, TISSUE, sections, columns=columns, chunking=chunking))
+    return folder / "results"
+
+
+def finished(folder, sections, **columns):
+    """With the tables too."""
+    results = examined(folder, sections, **columns)
+    runs.stages(folder).analyse()
+    runs.stages(folder).export_tables()
+    return results

@@ -14,6 +14,7 @@ from tests.project import ROOT
 ON_RESULTS = [text for _, text in blocks(ROOT / "docs/r.md")]
 # Left to itself, R reads the last three as a number, a missing value and a truth value.
 NAMES = ["section1", "007", "NA", "T"]
+GENOTYPES = ["+/+", "-/-", "+/-", "'tis"]
 # The objects that the manual takes the reader to have. `visium` has a spot that the atlas lacks, and another order.
 BEFORE = """
 options(warn = 2)
@@ -41,7 +42,7 @@ def run_in_r(folder, *pieces):
 
 @pytest.mark.parametrize("prepare", [dict, without_images], ids=["with images", "without"])
 def test_r_gets_the_atlas_own_names_and_numbers(tmp_path, prepare):
-    results = finished(tmp_path, prepare(dict(zip(NAMES, SECTIONS.values(), strict=True))))
+    results = finished(tmp_path, prepare(dict(zip(NAMES, SECTIONS.values(), strict=True))), genotype=GENOTYPES)
     run_in_r(tmp_path, BEFORE, *ON_RESULTS, AFTER)
     atlas, pseudobulk = (ad.read_h5ad(results / name) for name in ("atlas.h5ad", "pseudobulk.h5ad"))
 
@@ -51,7 +52,9 @@ def test_r_gets_the_atlas_own_names_and_numbers(tmp_path, prepare):
     spots, shares = left("spots.csv"), atlas.obsm["proportions"]
     assert spots["section"].tolist() == atlas.obs["section"].tolist()
     assert left("quality.csv")["section"].tolist() == NAMES
+    assert spots["genotype"].unique().tolist() == GENOTYPES
     np.testing.assert_allclose(spots["share"], shares["Type 01"], rtol=1e-6)
+    np.testing.assert_allclose(spots["at_least"], atlas.obsm["proportions_low"]["Type 01"], rtol=1e-6)
 
     drawn = left("map.csv")
     np.testing.assert_array_equal(drawn[["x", "y"]] * [1, -1], atlas.obsm["spatial"])

@@ -8,7 +8,7 @@ import spatialdata
 import spatialdata_plot  # noqa: F401  it adds `.pl`
 
 import spotatlas
-from tests.api.study import NAMES, SECTIONS, finished
+from tests.api.study import NAMES, SECTIONS, examined
 from tests.manual import examples
 
 # SpatialData and zarr warn of their own plans; one of ours is still an error.
@@ -28,7 +28,7 @@ def read_back(tmp_path_factory):
     x, y = sections["S1"].obsm["spatial"].T
     sections["S1"] = sections["S1"][(x > 250) & (y < 200)].copy()
     del sections["s1"].uns["spatial"]
-    results = finished(folder, sections, region=["north", "south"] * 2)
+    results = examined(folder, sections, region=["north", "south"] * 2)
     spotatlas.to_spatialdata(results).write(folder / "atlas.zarr")
     return results, spatialdata.read_zarr(folder / "atlas.zarr")
 

@@ -14,10 +14,11 @@ import pandas as pd
 import spotatlas
 
 data, cells_per_spot, project = Path(sys.argv[1]).resolve(), float(sys.argv[2]), Path("same-answer")
+mapping = {"cells_per_spot": cells_per_spot, "priors": "tuned"}
 config = {
     "samples": str(data / "spatial.h5ad"),
     "reference": {"path": str(data / "reference.h5ad")},
-    "mapping": {"cells_per_spot": cells_per_spot},
+    "mapping": mapping,
 }
 subprocess.run(["spotatlas", "init", project], check=True)
 (project / "config/config.yaml").write_text(json.dumps(config))
@@ -25,7 +26,7 @@ subprocess.run(["snakemake", "atlas", "--cores", "1"], cwd=project, check=True)
 by_workflow = ad.read_h5ad(project / "results/atlas.h5ad")
 
 spatial, reference = (ad.read_h5ad(data / f"{name}.h5ad") for name in ("spatial", "reference"))
-by_call = spotatlas.deconvolve(spatial, reference, label="cell_type", cells_per_spot=cells_per_spot, threads=1)
+by_call = spotatlas.deconvolve(spatial, reference, label="cell_type", threads=1, **mapping)
 
 pd.testing.assert_frame_equal(by_call.obs, by_workflow.obs)
 pd.testing.assert_frame_equal(by_call.obsm["proportions"], by_workflow.obsm["proportions"], atol=1e-5)
