@@ -14,10 +14,10 @@ from spotatlas.cli.simulate import make_section, make_tissue
 from spotatlas.core.files import read_json, write_json
 
 MARKUP, FORMULA, CLOSER = "<img src=x onerror=alert(1)>", "=1+1", "</script><script>alert(2)</script>"
-SECTIONS, TYPES = ["plain", MARKUP, FORMULA, CLOSER], ["Type 01", "Type 02", MARKUP, FORMULA, CLOSER]
+SECTIONS, TYPES = ["plain", MARKUP, FORMULA, CLOSER, "twin"], ["Type 01", "Type 02", MARKUP, FORMULA, CLOSER]
 FLAGGED_TYPE, FLAGGED_SECTION = "Type 02", FORMULA
 MARK = "\u00a0\u26a0\ufe0e"
-SIZES = [64, 64, 100, 36]
+SIZES = [64, 64, 100, 36, 36]
 
 
 def make_sections(tissue):
@@ -49,7 +49,7 @@ class Example:
         tissue = make_tissue(600, len(TYPES))
         tissue = replace(tissue, signatures=tissue.signatures.set_axis(TYPES, axis=1).rename(index={"GENE0": MARKUP}))
         self.sections = make_sections(tissue)
-        columns = {MARKUP: [FORMULA, CLOSER] * 2}
+        columns = {MARKUP: [FORMULA, CLOSER, FORMULA, CLOSER, FORMULA], "donor": [*"abcda"]}
         run = runs.stages(
             scenarios.untrained(folder, tissue, self.sections, columns=columns, chunking={"max_spots": 200})
         )
@@ -59,9 +59,11 @@ class Example:
 
         self.qc = read_json(self.results / "qc.json")
         checks = {check["name"]: check for check in self.qc["checks"]}
-        checks["flat_types"] |= {"status": "warn", "cell_types": [FLAGGED_TYPE]}
+        reason = f"'{FLAGGED_TYPE}' is flat. '{CLOSER}' is only faint."
+        checks["flat_types"] |= {"status": "warn", "reason": reason, "cell_types": [FLAGGED_TYPE]}
         checks["spot_totals"] |= {"status": "warn", "sections": [FLAGGED_SECTION]}
         checks["resources"] |= {"status": "not_measured"}
+        self.qc["cell_types"][0]["marker_r"] = 0.01  # as of a type that is too rare to be judged by it
         write_json(self.results / "qc.json", self.qc)
         set_intervals(self.results / "atlas.h5ad")
         run.report()

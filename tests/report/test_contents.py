@@ -11,8 +11,10 @@ import pytest
 
 from benchmarks import runs
 from spotatlas.atlas.reader import AtlasFile
+from spotatlas.core.messages import listing
 from spotatlas.report import colours, maps
 from spotatlas.report.frames import frame_of
+from spotatlas.report.links import CheckLinks, Link, map_link
 from spotatlas.report.markers import count_markers
 from spotatlas.report.packing import pack
 from spotatlas.report.shares import TENTHS_BELOW, Shares, encode
@@ -64,7 +66,7 @@ def test_without_calibrated_intervals_the_posterior_gives_them(example, tmp_path
 def test_a_page_that_lacks_room_gives_up_detail_but_no_spot(example, monkeypatch):
     full = packed(example)
     monkeypatch.setattr(maps, "ROOM", 0)
-    monkeypatch.setattr(maps, "ROOM_OF_STAINS", 4000)
+    monkeypatch.setattr(maps, "ROOM_OF_STAINS", 1000 * len(SECTIONS))
     small = packed(example)
     assert (full.sums_markers, full.is_coarse, small.sums_markers, small.is_coarse) == (False, False, True, True)
     assert max(len(section["stain"]["webp"]) for section in small.packed[:3]) <= 1000
@@ -75,7 +77,7 @@ def test_a_page_that_lacks_room_gives_up_detail_but_no_spot(example, monkeypatch
 
 def test_an_atlas_beyond_any_browser_is_sampled(example, monkeypatch):
     monkeypatch.setattr(maps, "MOST_VALUES", example.table("proportions").size / 2)
-    assert [frame["count"] for frame in packed(example).about["spots"]["frames"]] == [32, 32, 50, 18]
+    assert [frame["count"] for frame in packed(example).about["spots"]["frames"]] == [32, 32, 50, 18, 18]
 
 
 @pytest.mark.parametrize(
@@ -92,6 +94,22 @@ def test_the_size_of_a_pixel_is_given_only_where_it_is_known(is_staggered, barco
     row, column = np.divmod(np.arange(100), 10)
     grid = np.column_stack([column + row % 2 / 2, row * 0.75**0.5] if is_staggered else [column, row])
     assert frame_of(200.0 * grid, barcode, diameter, stated).microns_per_unit == pytest.approx(microns)
+
+
+def test_a_section_leads_to_the_unexplained_genes_that_it_is_named_for():
+    links = CheckLinks(["A", "B"], ["T"], [{"sections": names} for names in (["A", "B"], ["B", "A"], ["A"])])
+    check = {"name": "reference_fit", "reason": "x ('A'); y ('B'); z ('A')", "sections": ["A", "B"]}
+    expected = [map_link(section=name, map=f"unexplained{number}") for number, name in enumerate("ABA", start=1)]
+    assert [piece.address for piece in links.reason(check) if isinstance(piece, Link)] == expected
+    assert [link.address for link in links.faulted(check)] == expected[:2]
+
+
+def test_a_reason_links_only_whole_quoted_names():
+    types = ["B", "B cell", "Paneth's (1)", "long" * 30]
+    check = {"name": "markers", "reason": f"B, not 'C', but {listing(types)} in '1'.", "sections": ["1"]}
+    pieces = list(CheckLinks(["1"], [*types, "1"], []).reason(check))
+    assert pieces[::2] == ["B, not 'C', but ", ", ", ", ", ", ", " in ", "."]
+    assert [(link.kind, link.name) for link in pieces[1::2]] == [*(("type", name) for name in types), ("section", "1")]
 
 
 def test_no_colour_is_used_twice():
@@ -112,5 +130,5 @@ def test_no_table_holds_a_formula(example):
 
 def test_the_methods_describe_this_run(example):
     methods = (example.results / "methods.txt").read_text()
-    for words in ("5 cell types onto 264 spots of 4 sections", "in 2 chunks", "Welch's t-test", "Benjamini Y"):
+    for words in ("5 cell types onto 300 spots of 5 sections", "in 2 chunks", "Welch's t-test", "Benjamini Y"):
         assert words in methods

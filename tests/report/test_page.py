@@ -37,6 +37,18 @@ def test_all_that_a_check_names_is_a_link(reader, example):
     assert reader.page.locator("a[href^='#']:not([href*='='])").evaluate_all(targets) == []
 
 
+def test_a_name_in_a_reason_is_a_link_even_if_it_is_not_flagged(reader):
+    assert reader.visit().text("#check-flat_types .reason") == f"{FLAGGED_TYPE}{MARK} is flat. {CLOSER} is only faint."
+    reader.click("#check-flat_types .reason a >> nth=1")
+    assert reader.texts(".panel figcaption") == [f"{CLOSER} in plain", f"Uncertainty of {CLOSER} in plain"]
+
+
+def test_a_number_is_marked_as_bad_only_if_its_check_says_so(reader):
+    row = reader.visit().page.locator("#type-fit tbody tr", has=reader.page.locator("span[data-type='Type 01']"))
+    assert row.locator(".meter").first.text_content() == "0.01"
+    assert row.locator(".bad").count() == 0
+
+
 def test_a_flagged_name_leads_to_its_map_and_back_to_the_check(reader, example):
     reader.visit(map="regions", at="verdict").click("#check-spot_totals .named a")
     assert reader.text("#first-map figcaption") == f"Total cells in {FLAGGED_SECTION}{MARK}"
@@ -58,7 +70,7 @@ def test_the_evidence_leads_to_a_map_of_the_unexplained_genes(reader):
 def test_a_flagged_type_is_marked_wherever_it_is_named(reader):
     reader.visit(map=f"type:{FLAGGED_TYPE}", beside="dominant")
     mentions = """(name) => [...document.querySelectorAll("main :is(a, td, th, option, text, figcaption, span)")]
-      .filter((node) => !node.closest("#verdict .card > p:not(.named), #methods, #plan"))
+      .filter((node) => !node.closest("#methods, #plan"))
       .map((node) => node.textContent).filter((text) => text.includes(name))"""
     texts = reader.page.evaluate(mentions, FLAGGED_TYPE)
     assert len(texts) > 10
@@ -112,6 +124,16 @@ def test_a_type_has_one_share_everywhere(reader, example):
     assert dict(reader.rows("#readout"))["Type 01"] == f"{shares['plain']:.1%}"
 
 
+def test_a_condition_has_the_share_that_its_comparison_gives(reader, example):
+    reader.visit(bars=TYPE, by=MARKUP)
+    shares = example.section_shares()["Type 01"]
+    by_donor = np.mean([shares[["plain", "twin"]].mean(), shares[FORMULA]])
+    assert f"{by_donor:.1%}" != f"{shares[['plain', 'twin', FORMULA]].mean():.1%}"
+    bars = [text.strip() for text in reader.texts(".bar")[1:]]
+    assert bars[0] == f"{by_donor:.1%}"
+    assert bars == next(row[1:3] for row in reader.rows("#conditions") if row[0] == "Type 01")
+
+
 def test_regions_have_their_colours_their_sections_and_every_share(reader, example):
     reader.visit(map="regions", beside="dominant")
     legend, regions = reader.legend_colours("#gallery"), example.table("regions")["region"]
@@ -133,7 +155,10 @@ def test_names_stay_text_through_every_control(reader):
     reader.visit().choose(map=f"type:{CLOSER}", section=MARKUP, group=MARKUP, by=MARKUP, bars=f"type:{MARKUP}")
     assert reader.text("#first-map figcaption").replace(MARK, "") == f"{CLOSER} in {MARKUP}"
     assert reader.texts("#tiles h4") == [FORMULA, CLOSER]
-    assert reader.texts("#composition-bars > span")[1:] == [f"{FORMULA} (2 sections)", f"{CLOSER} (2 sections)"]
+    assert reader.texts("#composition-bars > span")[1:] == [
+        f"{FORMULA} (3 sections of 2 donors)",
+        f"{CLOSER} (2 sections)",
+    ]
     assert f"{CLOSER} against {FORMULA}" in reader.text("#conditions")
     assert reader.page.locator("#seams tr").count() == 3
     assert reader.page.locator("img").count() == 0
@@ -200,12 +225,16 @@ def test_paper_has_the_tiles_the_columns_and_the_folds(reader, example, tmp_path
     page.wait_for_selector("#viewer[aria-busy=false]")
     assert page.locator(".tile.due").count() == len(SECTIONS)
     page.pdf(path=paper, format="A4")
-    text = "".join(subprocess.check_output(["pdftotext", "-raw", paper, "-"], text=True).split())
+    printed = subprocess.check_output(["pdftotext", "-raw", paper, "-"], text=True)
+    sheets = ["".join(sheet.split()) for sheet in printed.split("\f")]
+    text = "".join(sheets)
     folded = next(check for check in example.qc["checks"] if check["name"] == "seams")
     last_columns = [cell for row in reader.rows("#type-fit") for cell in row[-2:]]
     for words in (folded["reason"], f"{FORMULA} in every section", *last_columns):
         assert "".join(words.split()) in text
     assert page.locator("#check-seams[open]").count() == 0
+    for title, contents in [("Whateachregionismadeof", "Region1"), ("Typesthatarefoundtogether", "Group1")]:
+        assert contents in next(sheet for sheet in sheets if title in sheet).partition(title)[2]
 
     subprocess.run(["pdfimages", "-png", paper, tmp_path / "image"], check=True)
     tiles = [pixels for pixels in map(as_pixels, sorted(tmp_path.glob("image*"))) if len(pixels) == 440]

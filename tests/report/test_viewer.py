@@ -211,6 +211,13 @@ def test_a_reload_and_a_copied_link_show_the_same_view(reader, open_report, exam
     assert seen(reader) == before
 
 
+def test_a_copied_link_leads_to_where_the_reader_has_scrolled(reader):
+    page = reader.visit(map=TYPE).page
+    page.locator("#type-fit").evaluate("(card) => card.scrollIntoView()")
+    page.locator("#copy-link").dispatch_event("click")
+    assert reader.view() == {"map": TYPE, "opacity": "1", "at": "type-fit"}
+
+
 def test_a_link_from_another_report_says_what_is_missing(reader):
     reader.visit(map="type:Gone", section="Lost", zoom="x", beside="marker9", spot="no", spotIn="plain", sort="?")
     assert "“Gone”, which this report does not have" in reader.text("#map-notes")
@@ -219,13 +226,16 @@ def test_a_link_from_another_report_says_what_is_missing(reader):
 
 
 def test_a_phone_fits_the_page_and_reads_it_by_touch(open_report, example):
-    reader = open_report(example.atlas, "map=type:Type+01&opacity=1&at=first-map", **PHONE)
+    reader = open_report(example.atlas, "map=type:Type+01&opacity=1&at=maps", **PHONE)
     page = reader.page
     assert page.evaluate("[document.documentElement.scrollWidth, innerWidth]") == [390, 390]
-    page.touchscreen.tap(*reader.on_screen(reader.places("plain")[9]))
+    page.touchscreen.tap(*reader.on_screen(reader.places("plain")[44]))
     page.wait_for_selector("#readout .barcode")
-    assert reader.text("#readout h3") == "spot000009"
-    assert page.locator("#readout").bounding_box()["y"] < 600
+    assert reader.text("#readout h3") == "spot000044"
+    reader.settle()
+    ring, readout, copy = (page.locator(part).bounding_box() for part in ("#first-map .ring", "#readout", "#copy-link"))
+    assert 46 < ring["y"] < readout["y"] - ring["height"] < 600
+    assert copy["x"] + copy["width"] <= 390
 
     screen = page.context.new_cdp_session(page)
     for kind, places in [

@@ -7,14 +7,17 @@ import numpy as np
 import pandas as pd
 
 from spotatlas.analysis.composition import describe_sections, section_means
-from spotatlas.analysis.design import labels
+from spotatlas.analysis.design import labels, read_design
 from spotatlas.atlas.reader import AtlasFile
+from spotatlas.config import Analysis
 from spotatlas.report import colours
 
 
 class Overview:
-    def __init__(self, atlas: AtlasFile, qc: dict[str, Any], partitions: Mapping[str, np.ndarray]) -> None:
-        self._atlas, self._qc = atlas, qc
+    def __init__(
+        self, atlas: AtlasFile, qc: dict[str, Any], partitions: Mapping[str, np.ndarray], analysis: Analysis
+    ) -> None:
+        self._atlas, self._qc, self._analysis = atlas, qc, analysis
         self._shares = section_means(atlas, "proportions")
         self._assays = pd.Series({row["section"]: row["assay"] for row in qc["sections"]})
         self.concerns = [check for check in qc["checks"] if check["status"] in ("fail", "warn")]
@@ -58,6 +61,7 @@ class Overview:
 
     def for_scripts(self) -> dict[str, Any]:
         sheet = describe_sections(self._atlas)
+        donors, _ = pd.factorize(read_design(self._analysis, sheet).donors)
         if sheet["assay"].nunique() == 1:
             sheet = sheet.drop(columns="assay")
         values = {column: labels(sheet[column]).fillna("not given").tolist() for column in sheet}
@@ -68,6 +72,7 @@ class Overview:
                 "name": name,
                 "flags": self.flags("sections", name),
                 "rank": worst_first[name],
+                "donor": int(donors[number]) if donors[number] >= 0 else -1 - number,  # an unknown one is not shared
                 "values": [column[number] for column in values.values()],
                 "shares": self._shares.loc[name].round(7).tolist(),
                 "regions": regions.loc[name].round(7).tolist(),

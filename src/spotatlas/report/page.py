@@ -4,7 +4,6 @@ from base64 import b64encode
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
 
 import jinja2
 import numpy as np
@@ -18,6 +17,7 @@ from spotatlas.core.stage import stage
 from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.qc import limits
 from spotatlas.report import figures
+from spotatlas.report.links import CheckLinks, map_link
 from spotatlas.report.maps import Maps
 from spotatlas.report.markers import count_markers
 from spotatlas.report.methods import write_methods
@@ -64,7 +64,7 @@ def _write(
     partitions: dict[str, np.ndarray] = {
         name: np.array(answers[name]) for name in ("regions", "niches") if name in answers
     }
-    overview = Overview(atlas, qc, partitions)
+    overview = Overview(atlas, qc, partitions, analysis)
     maps = Maps(atlas, planned.store, count_markers(planned, qc["cell_types"]), partitions, excess)
     evidence = {"groups": qc["unexplained"]["groups"], "reconstruction": qc["reconstruction"]}
     rate = analysis.false_discovery_rate
@@ -77,6 +77,7 @@ def _write(
         types=atlas.cell_types,
         answers=answers,
         overview=overview,
+        links=CheckLinks(list(atlas.sections), atlas.cell_types, qc["unexplained"]["groups"]),
         statistics=figures.statistics(answers, atlas.cell_types, rate),
         false_discovery_rate=rate,
         methods=methods,
@@ -99,13 +100,8 @@ def _template() -> jinja2.Template:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters |= {"number": figures.number, "counted": counted, "loss_curve": figures.loss_curve}
-    environment.globals["map_link"] = _map_link
+    environment.globals["map_link"] = map_link
     return environment.get_template("page.html")
-
-
-def _map_link(**view: str) -> str:
-    """assets/js/view.js lists what a view can hold."""
-    return "#" + urlencode(view | {"at": "maps"})
 
 
 def _modules() -> dict[str, str]:

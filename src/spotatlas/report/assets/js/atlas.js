@@ -9,8 +9,7 @@ export const sections = atlas.sections.map((section, number) => ({
   hasStain: atlas.hasStain[number],
 }));
 
-// In any set of sections, each counts the same.
-export const meanOver = (some, read) => some.reduce((sum, section) => sum + read(section), 0) / some.length;
+export const meanOver = (some, read) => some.reduce((sum, each) => sum + read(each), 0) / some.length;
 
 export const types = atlas.types.map((type, number) => ({
   ...type,
@@ -24,12 +23,11 @@ export const commonestFirst = [...types].sort((a, b) => b.share - a.share);
 export const sectionNamed = (name) => sections.find((section) => section.name === name);
 export const typeNamed = (name) => types.find((type) => type.name === name);
 
-// A Map from each value of a column of the sample sheet to its sections. Without a column, one group that has no name.
-export function groupSections(column) {
-  const [place, groups] = [atlas.columns.indexOf(column), new Map()];
-  for (const section of sections) {
-    const value = section.values[place];
-    groups.set(value, [...(groups.get(value) ?? []), section]);
-  }
+export function groupBy(some, keyOf) {
+  const groups = new Map();
+  for (const each of some) groups.set(keyOf(each), [...(groups.get(keyOf(each)) ?? []), each]);
   return groups;
 }
+
+// A Map from each value of a column of the sample sheet to its sections. Without a column, one group that has no name.
+export const groupSections = (column) => groupBy(sections, (section) => section.values[atlas.columns.indexOf(column)]);

@@ -1,6 +1,6 @@
 // What each section, or each group of sections, is made of.
 
-import { atlas, commonestFirst, groupSections, meanOver, sections, types } from "atlas.js";
+import { atlas, commonestFirst, groupBy, groupSections, meanOver, sections, types } from "atlas.js";
 import { swatch } from "colours.js";
 import { menu, optionGroup, options, sheetColumns } from "controls.js";
 import { byId, html } from "dom.js";
@@ -9,12 +9,18 @@ import { markedText, sectionLink, typeLink } from "names.js";
 import { counted, percent } from "numbers.js";
 import { view, watch } from "view.js";
 
+// As in the comparisons, each donor counts the same.
+function groupRow([value, own]) {
+  const units = [...groupBy(own, (section) => section.donor).values()];
+  const donors = units.length < own.length ? ` of ${counted(units.length, "donor")}` : "";
+  return { label: `${value} (${counted(own.length, "section")}${donors})`, units };
+}
+
+// A row's `units` are the sets of sections that count the same.
 function rows() {
-  const all = { label: html("b", {}, `All ${counted(sections.length, "section")}`), own: sections };
-  if (!atlas.columns.includes(view.by)) {
-    return [...(sections.length > 1 ? [all] : []), ...sections.map((section) => ({ label: sectionLink(section), own: [section] }))];
-  }
-  return [all, ...[...groupSections(view.by)].map(([value, own]) => ({ label: `${value} (${counted(own.length, "section")})`, own }))];
+  const all = { label: html("b", {}, `All ${counted(sections.length, "section")}`), units: [sections] };
+  if (atlas.columns.includes(view.by)) return [all, ...[...groupSections(view.by)].map(groupRow)];
+  return [...(sections.length > 1 ? [all] : []), ...sections.map((section) => ({ label: sectionLink(section), units: [[section]] }))];
 }
 
 const typePart = (type) => ({
@@ -33,7 +39,8 @@ function chosenParts() {
 
 function show() {
   const { title, parts } = chosenParts();
-  const table = rows().map(({ label, own }) => ({ label, shares: parts.map((part) => meanOver(own, part.share)) }));
+  const shareOf = (part, units) => meanOver(units, (own) => meanOver(own, part.share));
+  const table = rows().map(({ label, units }) => ({ label, shares: parts.map((part) => shareOf(part, units)) }));
   const isAlone = Boolean(typeOf(view.bars));
   const full = isAlone ? Math.max(...table.map(({ shares }) => shares[0])) / 0.75 : 1; // leaves room for the number
   const piece = (share, i) =>

@@ -8,7 +8,7 @@ import { startSaving } from "saving.js";
 import { startTables } from "tables.js";
 import { startTips } from "tips.js";
 import { scrollToPlace } from "view.js";
-import { startViewer } from "viewer.js";
+import { startViewer, uncoverSpot } from "viewer.js";
 
 startNames();
 startTips();
@@ -23,4 +23,7 @@ startPrinting();
 
 // Their titles and legends move what lies below. After a reload, the browser itself returns to where the reader was.
 await firstMaps;
-if (!history.state) scrollToPlace();
+if (!history.state) {
+  scrollToPlace();
+  uncoverSpot();
+}

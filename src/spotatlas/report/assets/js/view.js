@@ -73,7 +73,17 @@ export function adjust(changes) {
   unsaved = setTimeout(save, SETTLE_MS);
 }
 
+// The reader may have scrolled away from where they last chose something.
+function placeInSight() {
+  const top = (part) => part.getBoundingClientRect().top / innerHeight;
+  const chosen = byId(view.at);
+  if (chosen && top(chosen) >= 0 && top(chosen) < 0.75) return view.at;
+  const parts = [...document.querySelectorAll("main section[id], main .card[id]:not([hidden])")];
+  return parts.findLast((part) => top(part) < 0.3)?.id ?? "";
+}
+
 export function currentAddress() {
+  view.at = placeInSight();
   save();
   return location.href;
 }

@@ -59,6 +59,18 @@ async function showMaps() {
   await showReadout();
 }
 
+// On a narrow screen the readout lies over the foot of the page, and so perhaps over its own spot.
+export function uncoverSpot() {
+  if (getComputedStyle(byId("readout")).position !== "sticky") return;
+  const rings = panels.map((panel) => panel.figure.querySelector(".ring")).filter((ring) => ring.offsetWidth);
+  const [top, bottom] = [document.querySelector("nav").offsetHeight, byId("readout").getBoundingClientRect().top];
+  const ring = rings.find((each) => each.getBoundingClientRect().top > top);
+  if (!ring || bottom >= innerHeight) return;
+  const [spot, map] = [ring, ring.parentElement].map((node) => node.getBoundingClientRect());
+  const isCovered = spot.bottom > bottom && map.top < innerHeight && spot.top < map.bottom;
+  if (isCovered) scrollBy(0, Math.min(map.bottom - bottom, spot.top - top));
+}
+
 let latestReadout = 0;
 
 async function showReadout() {
@@ -88,7 +100,7 @@ export function startViewer() {
   menu(byId("scale"), "scale", options([["shared", "one for all sections"], ["own", "each section's own"]]));
   byId("opacity").oninput = ({ target }) => adjust({ opacity: target.value, at: "maps" });
 
-  watch(["spot", "spotIn"], showReadout);
+  watch(["spot", "spotIn"], () => showReadout().then(uncoverSpot));
   watch(["zoom", "otherZoom", "opacity"], () => {
     byId("opacity").value = view.opacity;
     for (const panel of panels) panel.redraw();
