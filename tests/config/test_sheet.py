@@ -66,6 +66,11 @@ def test_a_workbook_reads_as_it_is_shown(tmp_path):
     pd.testing.assert_frame_equal(read_sheet(tmp_path / "samples.xlsx"), EXPECTED)
 
 
+def test_a_description_may_have_decimal_commas_and_exponents(tmp_path):
+    sheet = read_sheet(write(tmp_path, "section;path;age;dose;cells;well\na;a;48,5;1.5E+03;1,200;1E5\nb;b;61;2;3;2E5"))
+    assert sheet.loc[0, "age":].tolist() == [48.5, 1500, "1,200", "1E5"]
+
+
 def test_labels_that_would_merge_as_numbers_stay_text(tmp_path):
     assert read_sheet(write(tmp_path, "section,path,block\na,a,1.1\nb,b,1.10"))["block"].tolist() == ["1.1", "1.10"]
 

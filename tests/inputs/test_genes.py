@@ -102,6 +102,11 @@ DECORATIONS = {
     "Seurat": lambda name, _: name.replace("_", "-"),
     "underscores": lambda name, _: name.replace("-", "_"),
     "upper case": lambda name, _: name.upper(),
+    "Tangram": lambda name, _: name.lower(),
+    "janitor": lambda name, _: "x" * name[0].isdigit() + name.lower().replace("-", "_"),
+    "a version": lambda name, gene: f"{name}.{2 + int(gene[4:]) % 7}",
+    "Entrez ID after an underscore": lambda name, gene: f"{name}_{int(gene[4:]) + 100}",
+    "chromosome after a colon": lambda name, gene: f"{name}:chr{gene[-1]}",
     "genome": lambda name, _: f"GRCh38_{name}",
     "padded genome, through Seurat": lambda name, _: f"mm10___{name}".replace("_", "-"),
     "a prefix": lambda name, _: f"gene-{name}",
@@ -121,6 +126,26 @@ def test_a_changed_or_decorated_name_matches_on_either_side(way):
     changed, plain = gene_table(map(DECORATIONS[way], SPELT, IDS)), gene_table(SPELT[::-1])
     for reference, section in ((changed, plain), (plain, changed)):
         assert match(reference, S=section).columns["S"].tolist() == list(range(600))[::-1]
+
+
+@pytest.mark.parametrize("form", ["gene:{}", "GRCh38-{}", "b'{}'", "{}_12"])
+def test_a_decorated_id_matches(form):
+    found = match(gene_table(map(form.format, IDS)), S=gene_table(SYMBOLS[::-1], IDS[::-1]))
+    assert found.columns["S"].tolist() == list(range(600))[::-1]
+
+
+def test_a_mouses_symbols_in_capitals_match_but_a_fishs_are_no_humans():
+    mouse = ["1700020I14Rik", "Gm1992", "Gm37381", *(symbol.title() for symbol in SYMBOLS)]
+    found = match(gene_table(map(str.upper, mouse)), S=gene_table(mouse))
+    assert found.columns["S"].tolist() == list(range(603))
+    assert "spelt differently, as '1700020I14RIK' and '1700020I14Rik'" in found.warnings[0]
+    fish = [*map(str.lower, SYMBOLS), "si:dkey-1a", "si:dkey-2b", "si:ch211-3c"]
+    assert "different species" in refusal(match, gene_table(fish), S=gene_table(SYMBOLS))
+
+
+def test_a_number_that_is_the_name_is_no_decoration():
+    ours, theirs = ([f"gene{mark}{i}" for i in range(600)] for mark in "-_")
+    assert match(gene_table(ours), S=gene_table(theirs)).columns["S"].tolist() == list(range(600))
 
 
 def test_a_spelling_that_fits_two_genes_matches_neither():

@@ -131,6 +131,7 @@ def test_cells_that_only_one_of_the_files_has_are_counted(tmp_path):
         (pd.concat([LABELS, LABELS[1:2]]), f"line 3: the barcode '{BARCODES[1]}' stands for several cells"),
         (pd.concat([LABELS.rename(index=f"{name}_{{}}".format) for name in "ab"]), "stands for several cells"),
         (LABELS.rename(columns={"cell_type": "cluster"}), "has no column 'cell_type'"),
+        (LABELS.set_axis([*BARCODES[:3], *("GG" + name for name in BARCODES[3:])]), "only 3 of its 48 barcodes"),
         (LABELS[:0], "lists no cells"),
     ],
 )
@@ -138,6 +139,12 @@ def test_labels_that_cannot_be_matched_are_refused(tmp_path, labels, message):
     found = refusal(means, **cell_ranger(tmp_path, labels))
     assert "cells.csv" in found
     assert message in found
+
+
+def test_one_type_in_two_spellings_gets_a_warning(tmp_path):
+    labels = LABELS.assign(cell_type=np.resize(["T cell", "T\u00a0Cell", "CD4+", "CD4-"], 48))
+    (warning,) = summarise_reference(Reference(**cell_ranger(tmp_path, labels)), Genes()).warnings
+    assert "the types 'T cell', 'T\u00a0Cell' differ only in letter case or spacing" in warning
 
 
 def test_counts_alone_ask_for_labels(tmp_path):

@@ -19,6 +19,8 @@ SAVED_AS = {
     "remarks": "gene,B,L2/3 IT,Remarks\nCD3D,0.5,1234.25,see 2021 paper\nNA,12,0\nAPOE,0.001,3,\n",
     "remarks first": "Remarks,gene,B,L2/3 IT\nnew,CD3D,0.5,1234.25\n,NA,12,0\n7,APOE,0.001,3\n",
     "empty, and totals": "gene,B,Notes,L2/3 IT,Total\nCD3D,0.5,,1234.25,1234.75\nNA,12,,0,12\nAPOE,0.001,,3,3\n",
+    "scanpy's statistics": "gene,n_cells,B,L2/3 IT,stds_per_cluster_mu_fg_B\n"
+    "CD3D,9,0.5,1234.25,0.1\nNA,8,12,0,0.2\nAPOE,7,0.001,3,0.3\n",
     "title": "Signatures, second try\n\n" + CLEAN,
     "Excel": "\ufeff" + CLEAN.replace("\n", ",,\r\n"),
 }
@@ -40,6 +42,11 @@ def test_a_column_of_ids_and_one_of_symbols_both_name_the_genes(tmp_path, column
     table = names[columns].assign(B=1.5, T=2)
     genes = signature_genes(read_signatures(write(tmp_path, table.to_csv(index=False))))
     pd.testing.assert_frame_equal(genes[["symbol", "id"]], names)
+
+
+def test_scattered_blanks_are_not_taken_for_an_outer_join(tmp_path):
+    values = np.where(np.random.default_rng(0).random((60, 4)) < 0.2, np.nan, 1.5)
+    assert "is empty" in refusal(read_signatures, write(tmp_path, pd.DataFrame(values, symbols(60)).to_csv()))
 
 
 def test_signatures_can_be_a_workbook(tmp_path):

@@ -17,6 +17,8 @@ from spotatlas.inputs.r_objects.values import RValue
 from spotatlas.inputs.sections import rds_spots
 from spotatlas.inputs.sections.run_files import source_files
 from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.inputs.tables.section_table import read_section_table
+from spotatlas.plan.selection import Selection
 from spotatlas.runtime.declarations import UserFiles
 from spotatlas.runtime.in_process import InProcessRun
 from tests.inputs.builders import (
@@ -130,6 +132,20 @@ def test_an_aggregate_from_geo_is_split_and_takes_exclusions_by_either_barcode(t
     assert_holds(store, SLIDES["007"].take(slice(2, None)), "007")
     assert (store.names, store.warnings, store["liver"].image()) == (["liver", "007"], [], None)
     assert store["007"].image().pixels[0, 0, 0] == 1
+
+
+def test_an_aggregate_takes_nuclei_by_its_own_barcodes_and_loses_no_column(tmp_path, aggr):
+    (aggr / "aggregation.csv").write_text("library_id,section\nliver,front\n007,back\nkidney,back")
+    rows = [f"liver,{BARCODES[3]},4", f"007,{BARCODES[3].replace('-1', '-2')},5", f"Kidney,{BARCODES[3]},6"]
+    (tmp_path / "nuclei.csv").write_text("\n".join(["section,barcode,count", *rows]))
+    run = run_of(tmp_path, "aggr", nuclei={"path": "nuclei.csv"})
+    spots = Selection.load(run.results / "work/selection.npz").spots.dropna(subset="nuclei")
+    assert spots[["section", "barcode", "nuclei"]].to_numpy().tolist() == [
+        ["liver", BARCODES[3], 4],
+        ["007", BARCODES[3], 5],
+    ]
+    assert f"The first is 'Kidney {BARCODES[3]}'" in (run.results / "plan.txt").read_text()
+    assert UserFiles(run.settings).sheet["original_section"] == ["front", "back", "back"]
 
 
 def test_libraries_that_do_not_fit_the_sheet_or_the_matrix_are_named(tmp_path, aggr):
@@ -253,6 +269,11 @@ def test_another_sections_positions_get_a_warning_and_every_dropped_spot_is_list
     assert "puts 28 spots outside the tissue, although" in store.warnings[-1]
 
 
+def test_a_few_rich_spots_outside_the_tissue_get_a_warning(tmp_path):
+    path = write_run(tmp_path / "geo", SLIDE.but(in_tissue=(AT >= 8).astype(int)), prefix="GSM1_", matrix="mtx")
+    assert "puts 8 spots outside the tissue, although" in ingest(tmp_path, path).warnings[0]
+
+
 def test_bare_glass_in_a_raw_matrix_is_no_loss(tmp_path):
     slide = SLIDE.but(in_tissue=(AT >= 28).astype(int), counts=SLIDE.counts // np.where(AT >= 28, 1, 8)[:, None])
     store = ingest(tmp_path, write_run(tmp_path / "run", slide, kind="raw"))
@@ -340,6 +361,11 @@ def test_a_section_table_describes_the_sections_and_decides_no_fit(tmp_path, one
 )
 def test_names_that_do_not_fit_the_sections_are_refused(one_file, table, exclude, message):
     assert message in refusal(one_file, table, exclude)
+
+
+def test_a_fault_in_a_table_by_another_key_is_not_taken_for_a_missing_column(tmp_path):
+    (table := tmp_path / "clinic.csv").write_text("Sample,age\nliver,1,stray")
+    assert "line 2: 'stray'" in refusal(read_section_table, str(table), section_key="sample")
 
 
 def test_an_excluded_section_of_a_sheet_is_not_read(tmp_path, aggr):

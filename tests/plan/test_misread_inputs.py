@@ -89,6 +89,41 @@ def test_a_reference_from_an_outer_join_gives_the_inner_joins_answer(plan, study
     assert ("study 'second'" in outer.warnings[0]) == ("label" in how)
 
 
+def filled(cells, rows, genes=LACKING):
+    return ad.AnnData(
+        sparse.csr_matrix(cells.X.toarray() * ~np.outer(rows, genes)), cells.obs[["cell_type"]], cells.var
+    )
+
+
+def test_a_study_shows_in_the_ends_of_its_cells_names(plan):
+    second = np.random.default_rng(0).random(480) < 0.5
+    cells = filled(CELLS, second)
+    cells.obs_names = [f"cell{row}-{1 + number}" for row, number in enumerate(second)]
+    made = plan(cells)
+    assert answer(made) == answer(plan(cells[:, ~LACKING].copy()))
+    assert "of the names '...-2'" in made.warnings[0]
+
+
+def test_one_of_only_two_types_may_come_from_another_study(plan):
+    cells = filled(CELLS[KINDS < 2], KINDS[KINDS < 2] == 1)
+    assert answer(plan(cells)) == answer(plan(cells[:, ~LACKING].copy()))
+
+
+def test_every_type_may_come_from_a_study_of_its_own(plan):
+    cells = CELLS
+    for kind in range(4):
+        cells = filled(cells, kind == KINDS, np.arange(700) % 12 == kind)
+    cells.obs["study"] = pd.Categorical(KINDS)
+    assert answer(plan(cells)) == answer(plan(cells[:, np.arange(700) % 12 > 3].copy()))
+
+
+def test_a_study_of_fifteen_cells_is_noticed(plan):
+    few = (CELLS.obs.groupby("cell_type", observed=True).cumcount() < 15).to_numpy()
+    assert plan(CELLS[few].copy()).warnings == []
+    made = plan(filled(CELLS[few], KINDS[few] == 3, np.arange(700) % 3 == 0))
+    assert "no count at all in the 15 cells of cell_type 'Type 04'" in made.warnings[0]
+
+
 @pytest.mark.parametrize(("lacking", "dense"), [("B", False), ("BC", False), ("ABC", False), ("B", True)])
 def test_sections_filled_with_zeros_give_the_inner_joins_answer(plan, lacking, dense):
     parts = {name: section[:, ~LACKING] if name in lacking else section for name, section in SECTIONS.items()}
@@ -109,6 +144,26 @@ def test_signatures_filled_with_zeros_lose_those_genes_unless_the_zeros_are_decl
     assert (kept.n_genes, kept.warnings) == (700, [])
 
 
+@pytest.mark.parametrize(
+    ("studies", "fill"),
+    [([[0, 1, 2]], 0), ([[0, 1, 2, 3]], 0), ([[0, 1], [2, 3]], 0), ([[0], [1, 2, 3]], np.nan)],
+    ids=str,
+)
+def test_joined_tables_of_signatures_give_the_inner_joins_answer(plan, studies, fill):
+    table, panel = TABLE.copy(), np.arange(700) % 8
+    for number, types in enumerate(studies):
+        table.iloc[panel == number, types] = fill
+    made = plan(table)
+    assert made.n_genes == (panel >= len(studies)).sum()
+    assert {"outer join" in warning for warning in made.warnings} == {True}
+
+
+def test_markers_of_a_lineage_are_kept(plan):
+    table = TABLE.copy()
+    table.iloc[:240] *= np.repeat([*np.eye(4), [1, 1, 0, 0], [0, 0, 1, 1]], 40, axis=0)
+    assert plan(table).n_genes == 700
+
+
 @pytest.mark.parametrize("n_types", [2, 4])
 def test_markers_that_the_other_types_and_a_section_truly_lack_are_kept(plan, n_types):
     rng, levels = np.random.default_rng(0), TABLE.to_numpy()[:, :n_types].copy()
@@ -127,8 +182,9 @@ def type_means(values):
 
 
 COUNTS = CELLS.X.toarray()
+LOGS = np.log2(1 + 1e6 * TABLE / TABLE.sum())
 NOT_MEANS = {
-    "log2 of counts per million": (np.log2(1 + 1e6 * TABLE / TABLE.sum()), "log-normalised"),
+    "log2 of counts per million": (LOGS, "log-normalised"),
     "log of the mean": (np.log1p(TABLE), "log-normalised"),
     "mean of logs": (type_means(np.log1p(1e4 * COUNTS / COUNTS.sum(axis=1, keepdims=True))), "log-normalised"),
     "share of cells": (type_means(COUNTS > 0), "shares of cells"),
@@ -137,6 +193,17 @@ NOT_MEANS = {
     "scaled to the mean": (TABLE.div(TABLE.mean(axis=1), axis=0), "each gene was scaled by itself"),
     "markers": (TABLE.eq(TABLE.max(axis=1), axis=0) * 1, "list of markers"),
     "sums": (np.rint(TABLE * [20, 50, 300, 900]), "sums over each type's cells"),
+    "logs above their total": (pd.concat([LOGS, LOGS.sum().to_frame("Total").T]), "log-normalised"),
+    "square roots": (np.sqrt(1e6 * TABLE / TABLE.sum()), "square roots"),
+    "ranks": (TABLE.rank(), "ranks"),
+    "fold changes": (3 * TABLE / (TABLE.rsub(TABLE.sum(axis=1), axis=0)), "fold changes or scores. The model"),
+    "rounded": (np.rint(TABLE), "medians and rounded means"),
+    "one column of logs": (TABLE.assign(X=LOGS["Type 01"]), "'X' is unlike the others: its commonest genes hardly"),
+    "one column per 10,000": (TABLE.assign(X=1e4 * TABLE["Type 01"] / TABLE["Type 01"].sum()), "a total of 10,000"),
+    "row numbers": (TABLE.assign(No=np.arange(700)), "'No' is unlike the others: it adds up to"),
+    "a flag": (TABLE.assign(keep=np.arange(700) % 2), "'keep' holds only 0 and 1"),
+    "all cells": (TABLE.assign(All=TABLE.mean(axis=1)), "'All' is the sum or the mean of the others"),
+    "a column twice": (TABLE.assign(again=TABLE["Type 02"]), "'again' is a copy of 'Type 02'"),
     "genes sorted apart from their values": (TABLE.set_axis(TABLE.index[::-1]), "in the right order"),
 }
 

@@ -19,7 +19,7 @@ SheetColumns = dict[str, list[Any]]
 DEFAULT_ASSAY = "default"
 PRIORS = ["detection_alpha", "cells_per_spot"]
 OWN_COLUMNS = ["section", "path", "assay", *PRIORS]
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE][-+][0-9]{1,2})?")
 _TECHNOLOGY = re.compile(
     r"visium|ffpe|frozen|fresh|fixed|cytassist|probe|poly.?a|slide.?seq|stereo|\d+ ?[uµ]m"
     r"|(?<![a-z])(ff|fxf|hd|sd|st|oct|v\d)(?![a-z])",
@@ -134,6 +134,8 @@ def numbers_if_plain(column: pd.Series) -> pd.Series:
     given = column[is_given(column)]
     if given.empty or not all(map(_PLAIN_NUMBER.fullmatch, given)):
         return column
-    numbers = pd.to_numeric(given)
+    if np.isnan(read_numbers(given.to_numpy())).any():  # 1,200
+        return column
+    numbers = pd.to_numeric(given.str.replace(",", "."))
     # Blocks 1.1 and 1.10 are labels.
     return numbers.reindex(column.index) if numbers.nunique() == given.nunique() else column

@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pandas as pd
 
-_NOT_GIVEN = {"", "-", "na", "n/a", "#n/a", "<na>", "nan", "null"}
+NOT_GIVEN = {"", "-", "na", "n/a", "#n/a", "<na>", "nan", "null"}
 _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 def is_given(column: pd.Series) -> pd.Series:
-    return ~column.str.lower().isin(_NOT_GIVEN)
+    return ~column.str.lower().isin(NOT_GIVEN)
 
 
 def read_numbers(text: np.ndarray) -> np.ndarray:

@@ -59,6 +59,12 @@ def read_table(
     )
 
 
+def has_column(path: str | Path, name: str) -> bool:
+    """Whether `read_table` would find it."""
+    tops = (row for rows in readings(path) for row in islice(rows, ROWS_SEARCHED_FOR_HEADER))
+    return any(_header_key(name) in map(_header_key, row.cells) for row in tops)
+
+
 def readings(path: str | Path) -> Iterator[Iterator[Row]]:
     """The ways to see a file as rows: each worksheet, or each separator. Blank rows and comments are left out."""
     path = Path(path)

@@ -23,8 +23,9 @@ def match_nuclei(settings: Nuclei, spots: pd.DataFrame, store: SectionStore) -> 
     else:
         return np.full(len(spots), np.nan), []
 
-    counts = _numbers(table, source)
-    matched = counts.reindex(pd.MultiIndex.from_frame(spots[_KEY].astype(str))).to_numpy()
+    ours = pd.MultiIndex.from_frame(spots[_KEY].astype(str))
+    counts = _numbers(_with_suffix_one(table, ours), source)
+    matched = counts.reindex(ours).to_numpy()
     n_unmatched = len(counts) - int(np.isfinite(matched).sum())
     if n_unmatched == len(counts):
         theirs = f"Its first is {_names(counts.index[:1])}" if len(counts) else "It holds none"
@@ -32,8 +33,22 @@ def match_nuclei(settings: Nuclei, spots: pd.DataFrame, store: SectionStore) -> 
             f"{source}: no count belongs to a spot of the atlas. {theirs}, and the atlas starts with "
             f"{_names(pd.MultiIndex.from_frame(spots[_KEY][:1]))}. Use the same section names and barcodes."
         )
-    unused = f"{source}: left out {counted(n_unmatched, 'count')} of spots that are not in the atlas."
+    unused = (
+        f"{source}: left out {counted(n_unmatched, 'count')} of spots that are not in the atlas. The first is "
+        f"{_names(counts.index[~counts.index.isin(ours)][:1])}."
+    )
     return matched, [unused] if n_unmatched else []
+
+
+def _with_suffix_one(table: pd.DataFrame, ours: pd.MultiIndex) -> pd.DataFrame:
+    """A section's barcodes may all end in -2 or -3, as in the aggregated run that it came from."""
+    is_known = pd.Series(pd.MultiIndex.from_frame(table[_KEY]).isin(ours), table.index)
+    if is_known.all():
+        return table
+    endings = table["barcode"].str.extract(r"(-\d+)$", expand=False).groupby(table["section"]).transform("nunique")
+    renamed = table.assign(barcode=table["barcode"].str.replace(r"-\d+$", "-1", regex=True))
+    is_renamed = endings.eq(1) & ~is_known & pd.MultiIndex.from_frame(renamed[_KEY]).isin(ours)
+    return table.mask(is_renamed, renamed)
 
 
 def _from_column(column: str, store: SectionStore) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from spotatlas.config.limits import FEW_SHARED_GENES, MIN_SHARED_GENES
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import counted, listing
 from spotatlas.inputs.genes.names import dates_among, row_names, unambiguous
-from spotatlas.inputs.genes.spelling import as_r_spells, undecorated
+from spotatlas.inputs.genes.spelling import as_r_spells, lost_their_case, undecorated
 
 _SPECIES = {"ENSG": "human", "ENSMUSG": "mouse", "ENSRNOG": "rat", "ENSDARG": "zebrafish", "ENSSSCG": "pig"}
 
@@ -115,8 +115,9 @@ def _positions(reference: pd.DataFrame, section: pd.DataFrame) -> tuple[np.ndarr
         return completed(found, _look_up(*keys))
 
     found = respelt(as_r_spells)
-    # C1ORF43 is C1orf43. But where most symbols differ in case, the species do.
-    if ((in_any_case := respelt(lambda symbol: as_r_spells(symbol).upper())) >= 0).sum() < 2 * (found >= 0).sum():
+    # C1ORF43 is C1orf43. But where most symbols differ in case, the species do, unless a tool changed it.
+    in_any_case = respelt(lambda symbol: as_r_spells(symbol.upper()))
+    if (in_any_case >= 0).sum() < 2 * (found >= 0).sum() or any(lost_their_case(list(each)) for each in (ours, theirs)):
         found = in_any_case
     if len(changed := np.flatnonzero(found != exact)) > (found >= 0).sum() / 2:
         pair = reference["symbol"].iloc[changed[0]], section["symbol"].iloc[found[changed[0]]]

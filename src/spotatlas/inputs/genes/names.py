@@ -6,10 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from spotatlas.inputs.genes.spelling import undecorated
+from spotatlas.inputs.genes.spelling import undecorated, unquoted
 
-# The prefix is the genome's, in a reference of two species.
-_ENSEMBL = re.compile(r"(?!DEPRECATED)(?:[\w.-]+_)?(ENS[A-Z]*G\d{6,})(?:\.\d+)?")
+# The prefix is the genome's, in a reference of two species, or the `gene:` of a GFF file.
+_ENSEMBL = re.compile(r"(?!DEPRECATED)(?:[\w.-]+[_:.-])?(ENS[A-Z]*G\d{6,})(?:[._-]\d+)?")
 _JOINED = re.compile(r"(?:(.+?)[\W_]+)??(ENS[A-Z]*G\d{6,})(?:\.\d+)?(?:[\W_]+(.*?)[)\]]?)?")
 _MADE_UNIQUE = re.compile(r"(.+)([-.])([1-9]\d?)")
 _MONTH = r"(?:jan|feb|m[aä]r|mrz|apr|sep|o[ck]t|nov|de[cz])[a-z]?\.?"
@@ -29,7 +29,7 @@ _MITOCHONDRIAL_IDS = {f"ENSG{number:011d}" for number in _HUMAN_MITOCHONDRIAL} |
 
 def ensembl_id(text: str) -> str:
     """The Ensembl gene ID without its version, or "" if `text` is not one."""
-    match = _ENSEMBL.fullmatch(text)
+    match = _ENSEMBL.fullmatch(unquoted(text).upper())
     return match[1] if match else ""
 
 

@@ -7,7 +7,9 @@ from functools import cache
 
 _GENOME = re.compile(r"(?:GRC[a-z]\d+|hg\d\d|mm\d\d?|rn\d|mRatBN7\.2)(?:[_.-]\d{4}(?:[_.-][A-Z])?)?[_.-]+(?=\w)")
 _WRAPPED = re.compile(r"""b?(["'])(.+)\1""")
-_ATTACHED = re.compile(r"(?:\|\d+| \(\d+\)|__chr\w+)$")  # an Entrez ID, or the chromosome
+_ATTACHED = re.compile(r"(?:\|\d+| \(\d+\)|[_:;|]+chr\w+)$")  # an Entrez ID, or the chromosome
+_NUMBERED = re.compile(r"(?<=\w)[_:;. -]\d+$")  # the same, or a version, if nearly every symbol has one
+_MOUSE_IN_CAPITALS = re.compile(r"\d{7}[A-Z]\d\dRIK|GM\d{3,}")
 _PREFIX, _SUFFIX = re.compile(r"^[^_:.|-]+[_:.|-]+"), re.compile(r"[_:.|-]+[^_:.|-]+$")
 
 
@@ -20,12 +22,28 @@ def undecorated(symbols: Sequence[str]) -> list[str]:
         for affix, times in affixes.most_common(1):
             if times > max(10, 0.9 * len(some)):
                 plain = [rest if re.search("[A-Za-z]", rest := remove(symbol, affix)) else symbol for symbol in plain]
+    numbered = [symbol for symbol in some if _NUMBERED.search(symbol)]
+    # Not gene_1, gene_2, where the number is the name.
+    if len({_NUMBERED.sub("", symbol) for symbol in numbered}) > max(10, 0.9 * len(some)):
+        plain = [_NUMBERED.sub("", symbol) for symbol in plain]
     return plain
+
+
+def lost_their_case(symbols: Sequence[str]) -> bool:
+    """Whether a tool has made all of them small, as Tangram does, or a mouse's all capitals."""
+    text = " ".join(symbols)
+    if text.islower():
+        return text.count(" si:") < 3  # a zebrafish's are small by themselves
+    return text.isupper() and sum(bool(_MOUSE_IN_CAPITALS.fullmatch(symbol)) for symbol in symbols) >= 3
+
+
+def unquoted(name: str) -> str:
+    return wrapped[2] if (wrapped := _WRAPPED.fullmatch(name)) else name
 
 
 @cache
 def _bare(symbol: str) -> str:
-    symbol = wrapped[2] if (wrapped := _WRAPPED.fullmatch(symbol)) else symbol
+    symbol = unquoted(symbol)
     return _ATTACHED.sub("", symbol[genome.end() :] if (genome := _GENOME.match(symbol)) else symbol)
 
 

@@ -11,8 +11,11 @@ import numpy as np
 from spotatlas.core.messages import counted, listing
 
 _SURE = 20  # expected detections, at which none is no accident
+_FAIRLY_SURE = 8  # for groups so small that hardly any gene reaches the above
+_GENES_JUDGED = 100
 _FEW = 5
-_FEWEST_GENES = 10
+FEWEST_GENES = 10
+_HEAP = 15  # times as many genes at 0 as at each small number
 _SMALLEST_SHARE = 0.01  # above the genes of the Y chromosome
 
 
@@ -27,8 +30,13 @@ def at_depth(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
     return expected * min(1, np.median(seen[both] / expected[both])) if both.any() else 0 * expected
 
 
+def _sure_from(expected: np.ndarray) -> float:
+    rank = min(_GENES_JUDGED, len(expected) // 4) + 1
+    return float(np.clip(np.partition(expected, -rank)[-rank], _FAIRLY_SURE, _SURE)) if len(expected) else _SURE
+
+
 def missed(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    return (seen == 0) & (expected >= _SURE)
+    return (seen == 0) & (expected >= _sure_from(expected))
 
 
 def unmeasured(seen: np.ndarray, expected: np.ndarray, plausible: np.ndarray) -> np.ndarray:
@@ -37,23 +45,13 @@ def unmeasured(seen: np.ndarray, expected: np.ndarray, plausible: np.ndarray) ->
     `expected` must be low for markers, which a group may truly lack: it decides whether any gene was filled. If so,
     `plausible` decides which.
     """
-    sure = expected >= _SURE
-    n_missed, n_rare = missed(seen, expected).sum(), (sure & (seen > 0) & (seen <= _FEW)).sum()
-    if n_missed < max(_FEWEST_GENES, _SMALLEST_SHARE * sure.sum(), 3 * n_rare):
+    sure, few = expected >= (limit := _sure_from(expected)), int(_FEW * limit / _SURE)
+    n_missed, n_rare = missed(seen, expected).sum(), (sure & (seen > 0) & (seen <= few)).sum()
+    if n_missed < max(FEWEST_GENES, _SMALLEST_SHARE * sure.sum(), _HEAP * n_rare / few):
         return np.zeros(len(seen), dtype=bool)
     # From here on, filling explains a zero better than chance does.
     odds = (sure.sum() - n_missed + 1) / n_missed
     return (seen == 0) & (np.maximum(expected, plausible) >= max(1, np.log(odds)))
-
-
-def unmeasured_by_type(seen: np.ndarray, rates: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Types x genes: those that a type lacks and most others have. If every type lacks some, they are markers."""
-    found = np.zeros(seen.shape, dtype=bool)
-    for own in range(len(seen)) if len(seen) > 2 else ():
-        if (seen[own] == 0).sum() >= _FEWEST_GENES:
-            expected = at_depth(seen[own], sizes[own] * lower_median(np.delete(rates, own, axis=0)))
-            found[own] = unmeasured(seen[own], expected, expected)
-    return found
 
 
 def filled_note(genes: Collection[str], group: str, others: str) -> str:

@@ -116,6 +116,13 @@ def _design_warnings(path: Path, table: pd.DataFrame, reference: Reference) -> l
             f"{path}: {counted(len(confined), 'type')} found in one batch only ({listing(confined, most=10)}). "
             "Such a type's signature cannot be told from that batch's technical effects."
         )
+    names = n_batches.index.to_series()
+    warnings += [
+        f"{path}: the types {listing(alike)} differ only in letter case or spacing, and are mapped apart. If they are "
+        "one type, merge them in reference.rename_types."
+        for _, alike in names.groupby(names.str.casefold().str.replace(r"[\s_]+", "", regex=True))
+        if len(alike) > 1
+    ]
     if n_batches.index.str.isdigit().all():
         warnings.append(
             f"{path}: the types in obs['{reference.label}'] are numbers, and the results will be named so. "

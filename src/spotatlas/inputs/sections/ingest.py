@@ -204,6 +204,8 @@ class _Intake:
         outside, usual = row_totals[section.outside.index.to_numpy(int)], np.median(row_totals[section.spots.index])
         n_rich = int((outside > usual).sum())
         is_suspect = n_rich >= max(10, min(len(outside), len(section.spots)) / 5)
+        # Or it has few spots outside, but they are about as rich as the rest.
+        is_suspect |= n_rich >= 2 and len(outside) < len(section.spots) and np.median(outside) > 0.75 * usual
         if is_suspect:
             self.warnings.append(
                 f"Section '{section.name}': {source.positions_file} puts {counted(len(outside), 'spot')} outside the "

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from spotatlas.config.reserved import REFUSED_IN_SHEET
+from spotatlas.config.reserved import REFUSED_IN_SHEET, original_name
 from spotatlas.config.sheet import OWN_COLUMNS, numbers_if_plain
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices, listing
@@ -22,7 +22,8 @@ def read_libraries(path: Path) -> pd.DataFrame:
             f"{path}{f', line {wrong[0]}' if len(wrong) else ''}: each library needs a row with a library_id of its "
             "own. Restore the file as Space Ranger wrote it."
         )
-    own = table.drop(columns=[*_PATHS, *OWN_COLUMNS, *REFUSED_IN_SHEET], errors="ignore")
+    own = table.drop(columns=_PATHS, errors="ignore")
+    own = own.rename(columns={column: original_name(column) for column in (*OWN_COLUMNS, *REFUSED_IN_SHEET)})
     return pd.DataFrame({column: numbers_if_plain(own[column]) for column in own}, own.index).set_axis(names)
 
 

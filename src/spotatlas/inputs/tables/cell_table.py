@@ -12,6 +12,7 @@ from spotatlas.core.tables import read_table
 
 _ROW_NAMES = "row names"
 _ROWS_TRIED = 2_000
+_FEWEST_SHARED = 0.1
 # From the strictest: R turns -1 into .1, some readers drop it, and merging adds a sample's name or number.
 _SPELLINGS: list[Callable[[pd.Series], pd.Series]] = [
     lambda names: names,
@@ -42,6 +43,12 @@ def read_cell_table(
             f"counts: {listing(barcodes[:2])}."
         )
     known = theirs.isin(ours)
+    # Any two 10x runs share a few barcodes.
+    if known.sum() < _FEWEST_SHARED * min(len(theirs), len(ours)):
+        raise UserError(
+            f"{path}: only {known.sum():,} of its {len(theirs):,} barcodes are among the {len(ours):,} of {counts}, "
+            "as happens by chance between two samples. Give the labels of this sample's cells."
+        )
     unknown = (
         f"{path} lists {counted((~known).sum(), 'cell')} that {counts} does not have "
         f"({listing(table[key][~known], most=3)}). If you expected none, check that the two belong together."

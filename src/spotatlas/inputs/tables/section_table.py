@@ -10,7 +10,7 @@ from spotatlas.config.sheet import DEFAULT_ASSAY, OWN_COLUMNS, numbers_if_plain
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices, listing
 from spotatlas.core.numbers import is_given, read_numbers
-from spotatlas.core.tables import read_table
+from spotatlas.core.tables import has_column, read_table
 
 _DECIDE_A_FIT = ["assay", "detection_alpha"]
 
@@ -18,12 +18,9 @@ _DECIDE_A_FIT = ["assay", "detection_alpha"]
 def read_section_table(path: str, *, section_key: str) -> pd.DataFrame:
     """The table's own columns, by section."""
     optional = [*OWN_COLUMNS[1:], *REFUSED_IN_SHEET]
-    try:
-        table = read_table(path, required=[section_key], optional=optional)
-        names = table.pop(section_key)
-    except UserError:
-        table = read_table(path, required=["section"], optional=optional)
-        names = table.pop("section")
+    key = section_key if has_column(path, section_key) else "section"
+    table = read_table(path, required=[key], optional=optional)
+    names = table.pop(key)
     table = table.drop(columns=["path", "section"], errors="ignore")
     problems = [
         f"{path}, line {line}: the section has no name. Name it, or delete the row."

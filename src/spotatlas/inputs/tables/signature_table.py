@@ -12,19 +12,24 @@ from spotatlas.config.limits import MAX_CELL_TYPES, MAX_GENES, MIN_CELL_TYPES, M
 from spotatlas.core.errors import UserError
 from spotatlas.core.files import atomic
 from spotatlas.core.messages import counted, listing
-from spotatlas.core.numbers import is_given, read_numbers
+from spotatlas.core.numbers import NOT_GIVEN, is_given, read_numbers
 from spotatlas.core.tables import ROWS_SEARCHED_FOR_HEADER, Row, readings, tabulate
 from spotatlas.inputs.genes.names import dates_among, ensembl_id, gene_table
+from spotatlas.inputs.genes.unmeasured import FEWEST_GENES
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _GENE_HEADERS = ("gene", "genes")
 _SYMBOL_HEADER = re.compile(r"(gene|hgnc|mgi|feature|external.gene)?.?(symbol|name)?s?", re.I)
 _STATISTIC = re.compile(
     r"(row|grand|gene|overall)?.?(total|sum|mean|average|median|max|variance|length)s?|base.?mean|entrez.*|gene.?id"
-    r"|p.?val(ue)?(.?adj)?|p.?adj|fdr|(avg.)?log.?2?.?(fc|fold.?change)",
+    r"|p.?val(ue)?(.?adj)?|p.?adj|fdr|(avg.)?log.?2?.?(fc|fold.?change)"
+    # scanpy's, Seurat's and cell2location's own
+    r"|n.?(cells|counts)(.by.counts)?|(total|mean|log1p.total|log1p.mean).counts|pct.(\d|dropout.*)|nonz.mean"
+    r"|(dispersions|variances)(.norm)?|highly.variable.*|vst\..*|(stds|q\d\d)_per_cluster_mu_fg_.*",
     re.I,
 )
 _MOST_VALUES_NAMED = 5
+_MOST_WAYS_JOINED = 6  # the sets of tables, out of three, that can lack a gene
 
 
 def read_signatures(path: str | Path) -> pd.DataFrame:
@@ -33,7 +38,7 @@ def read_signatures(path: str | Path) -> pd.DataFrame:
 
 
 def signatures_and_notes(path: str | Path) -> tuple[pd.DataFrame, list[str]]:
-    """The same, and a note on the columns that are no cell types."""
+    """The same, and notes on the columns that are no cell types and the genes that were not measured."""
     header, rows = _header_and_rows(path)
     position = _gene_column(header, rows)
     others = [name for i, name in enumerate(header) if name and i != position and _is_no_type(name, i, rows)]
@@ -55,11 +60,18 @@ def signatures_and_notes(path: str | Path) -> tuple[pd.DataFrame, list[str]]:
         problems.append(f"{path} repeats the gene {listing(repeated)}.{dates} Keep one row for each gene.")
 
     table = pd.DataFrame(read_numbers(text.to_numpy()), index=genes.tolist(), columns=text.columns)
+    notes = []
+    if (blank := _left_blank(table, text)).any():
+        notes.append(
+            f"{path}: left out {counted(blank.sum(), 'gene')} ({listing(table.index[blank], most=3)}) that some types "
+            "have no value for, as after an outer join. If those values are zeros, write 0."
+        )
+        table, text = table[~blank], text[~blank]
     problems += _value_problems(path, table, text)
     if problems:
         raise UserError(*problems)
     note = f"{path}: left out the column {listing(others, most=20)}, which does not hold a cell type's mean counts."
-    return table, [note] if others else []
+    return table, [note, *notes] if others else notes
 
 
 def write_signatures(table: pd.DataFrame, path: str | Path) -> None:
@@ -109,10 +121,8 @@ def _gene_column(header: list[str], rows: list[Row]) -> int:
 
 def _is_no_type(name: str, position: int, rows: list[Row]) -> bool:
     """Whether a column holds text, nothing, or a statistic of the genes. A type with a few words in it is an error."""
-    cells = pd.Series(
-        [row.cells[position] for row in rows[:: 1 + len(rows) // 500] if position < len(row.cells)], dtype=object
-    )
-    given = cells[is_given(cells)]
+    cells = [row.cells[position] for row in rows[:: 1 + len(rows) // 500] if position < len(row.cells)]
+    given = [cell for cell in cells if cell.lower() not in NOT_GIVEN]
     is_text = 2 * sum(bool(_NUMBER.fullmatch(cell.replace(" ", ""))) for cell in given) <= len(given)
     return bool(rows) and (is_text or bool(_STATISTIC.fullmatch(name)))
 
@@ -150,6 +160,16 @@ def _check_size(path: str | Path, *, n_genes: int, n_types: int, others: list[st
         raise UserError(f"{size}. Give one column for each of {MIN_CELL_TYPES} to {MAX_CELL_TYPES} cell types.")
     if not 1 <= n_genes <= MAX_GENES:
         raise UserError(f"{size}. Give one row for each gene, up to the limit of {MAX_GENES:,}.")
+
+
+def _left_blank(table: pd.DataFrame, text: pd.DataFrame) -> np.ndarray:
+    """The genes that the same few sets of types have no value for. Scattered blanks are zeros, or mistakes."""
+    rows = np.array(table.isna().any(axis="columns"))
+    if FEWEST_GENES <= rows.sum() < len(rows):
+        blank = ~text[rows].apply(is_given).to_numpy(bool)
+        if len(np.unique(blank, axis=0)) <= _MOST_WAYS_JOINED and blank.any(axis=1).all():
+            return rows
+    return np.zeros_like(rows)
 
 
 def _value_problems(path: str | Path, table: pd.DataFrame, text: pd.DataFrame) -> list[str]:
