@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --dist loadgroup
 
-.PHONY: demo test test-quick test-install test-r test-spatialdata tutorial lint venv generate bench bench-gpu bench-statistics
+.PHONY: demo test test-quick test-install test-r test-spatialdata tutorial lint venv generate bench bench-accuracy bench-gpu bench-statistics
 
 demo: venv
 	$(BIN)/spotatlas demo
@@ -58,15 +58,18 @@ venv: .venv/installed
 generate: venv
 	$(BIN)/python -m spotatlas.config.manual
 
-# FlashDeconv's bound on numpy conflicts with the Slurm plugin's, so it has an environment of its own.
-.venv-flashdeconv/installed:
-	$(PYTHON) -m venv .venv-flashdeconv
-	.venv-flashdeconv/bin/pip install flashdeconv anndata
+# FlashDeconv's bound on numpy conflicts with the Slurm plugin's, so the other methods have an environment of their own.
+.venv-peers/installed:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install torch==2.13.0 flashdeconv rctd-py anndata
 	touch $@
 
-bench: venv .venv-flashdeconv/installed
-	$(BIN)/python -m benchmarks.speed --flashdeconv .venv-flashdeconv/bin/python
+bench: venv .venv-peers/installed
+	$(BIN)/python -m benchmarks.speed --flashdeconv .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.regression
+
+bench-accuracy: venv .venv-peers/installed
+	$(BIN)/python -m benchmarks.accuracy --peers .venv-peers/bin/python
 
 bench-statistics: venv
 	$(BIN)/python -m benchmarks.calibration

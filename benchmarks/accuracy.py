@@ -20,13 +20,16 @@ METHODS = {
 }
 
 
-def ours(name: str, data: Path, method: str) -> dict[str, float]:
-    known, results = truth.read_truth(data), FOLDER / name / method
-    mapping = {"cells_per_spot": round(known.sum(axis=1).mean()), **METHODS[method]}
+def fit(data: Path, results: Path, method: str) -> ad.AnnData:
+    mapping = {"cells_per_spot": round(truth.read_truth(data).sum(axis=1).mean()), **METHODS[method]}
     files = {"samples": str(data / "spatial.h5ad"), "reference": {"path": str(data / "reference.h5ad")}}
     InProcessRun(parse_settings(files | {"mapping": mapping}), results).up_to_merge(runs.CPU)
-    atlas = ad.read_h5ad(results / "atlas.h5ad")
-    return {"spots": atlas.n_obs} | truth.score_atlas(atlas, known.loc[atlas.obs["barcode"]])
+    return ad.read_h5ad(results / "atlas.h5ad")
+
+
+def ours(name: str, data: Path, method: str) -> dict[str, float]:
+    atlas = fit(data, FOLDER / name / method, method)
+    return {"spots": atlas.n_obs} | truth.score_atlas(atlas, truth.read_truth(data).loc[atlas.obs["barcode"]])
 
 
 def main() -> None:

@@ -100,7 +100,7 @@ def fill_in(folder: Path, truth: Mapping[str, pd.DataFrame], platform: pd.Series
         sites = {name: LogNormal(*np.float32([np.log(mean), spread[name]])) for name, mean in means.items()}
         steps = np.arange(5, 900, 5)
         curve = {"loss_steps": steps.tolist(), "losses": (1e5 + 1e6 / steps**2).tolist()}
-        result = Fit(sites, TrainingRecord("fused", "cpu (1 thread)", steps=900, converged=True, **curve))
+        result = Fit(sites, TrainingRecord("fused", "cpu (1 thread)", "numba", steps=900, converged=True, **curve))
         result.save(work / f"fits/{chunk.name}.npz")
         if chunk.name in run.plan.globals_chunks:
             is_own = (spots["chunk"] == chunk.name).to_numpy()

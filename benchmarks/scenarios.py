@@ -104,15 +104,17 @@ def real(folder: Path, name: str, *, without: Iterable[str] = (), most_genes: in
 def public(folder: Path, name: str, *, priors: str = "tuned", without: Iterable[str] = (), **config: Any) -> Path:
     """A data set as a user would run it: with all its genes, and from the reference's cells if it has them."""
     cells, samples = DATA / name / "reference.h5ad", DATA / name / "spatial.h5ad"
-    reference = {"path": str(cells)} if cells.exists() else {"signatures": str(DATA / name / "signatures.csv")}
     folder.mkdir(parents=True, exist_ok=True)
+    if cells.exists():
+        config["reference"] = {"path": str(cells), "exclude_types": list(without)}
+    else:
+        config["reference"] = {"signatures": str(folder / "given.csv")}
+        pd.read_csv(DATA / name / "signatures.csv", index_col=0).drop(columns=list(without)).to_csv(
+            folder / "given.csv"
+        )
     if name == "muscle_signatures":
         samples = folder / "samples.csv"
         samples.write_text(f"section,path\nmuscle,{DATA / 'formats/sr1_muscle_prefixed'}\n")
-    mapping = {"cells_per_spot": CELLS_PER_SPOT[name], "priors": priors}
-    runs.plan_config(
-        folder,
-        config
-        | {"samples": str(samples), "reference": reference | {"exclude_types": list(without)}, "mapping": mapping},
-    )
+    config["mapping"] = {"cells_per_spot": CELLS_PER_SPOT[name], "priors": priors}
+    runs.plan_config(folder, config | {"samples": str(samples)})
     return folder

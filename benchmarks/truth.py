@@ -8,6 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from benchmarks.measures import DATA, correlation
+from benchmarks.runs import write_section
+from spotatlas.cli.simulate import make_reference, make_section, make_tissue
 
 PUBLIC = (
     "merfish_hypothalamus",
@@ -45,9 +47,27 @@ def pseudo_spots(folder: Path, source: Path, *, n_spots: int = 400, cells_per_sp
     return folder
 
 
+def simulated(folder: Path, *, has_twins: bool, n_spots: int = 600, seed: int = 0) -> Path:
+    """Eight types. The first two can be twins, whose genes differ by 5%."""
+    if (folder / "truth_cell_counts.csv").exists():
+        return folder
+    tissue = make_tissue(600, 8, seed=seed)
+    if has_twins:
+        levels = tissue.signatures
+        levels.iloc[:, 1] = levels.iloc[:, 0] * np.random.default_rng(seed).lognormal(0, 0.05, len(levels))
+    section = make_section(tissue, n_spots, seed=seed)
+    section.obs["section"] = "S"
+    folder.mkdir(parents=True, exist_ok=True)
+    write_section(section, folder / "spatial.h5ad")
+    make_reference(tissue, 150, seed=seed).write_h5ad(folder / "reference.h5ad")
+    section.obsm["truth"].to_csv(folder / "truth_cell_counts.csv")
+    return folder
+
+
 def data_sets(work: Path) -> dict[str, Path]:
     pancreas = pseudo_spots(work / "pancreas_pseudo_spots", DATA / "st_pancreatic_cancer/reference.h5ad")
-    return {name: DATA / name for name in PUBLIC} | {pancreas.name: pancreas}
+    made = pancreas, simulated(work / "simulated", has_twins=False), simulated(work / "twins", has_twins=True)
+    return {name: DATA / name for name in PUBLIC} | {folder.name: folder for folder in made}
 
 
 def read_truth(folder: Path) -> pd.DataFrame:

@@ -3,13 +3,14 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 import torch
 
 import spotatlas
-from spotatlas.engine.kernels.choice import triton_or_pytorch
+from spotatlas.engine.kernels.choice import faster_of, triton_or_pytorch
 from spotatlas.engine.kernels.cpu import CpuKernel
 from spotatlas.engine.kernels.likelihood import Likelihood
 from spotatlas.engine.kernels.tiled import TiledKernel
@@ -106,6 +107,17 @@ def test_triton_is_chosen_where_it_runs():
     assert triton_or_pytorch(resident(problem((9,), 20, 3)[0], (9,), DEVICE), 3).name == "Triton"
 
 
+def test_the_faster_kernel_is_taken():
+    class Slow(TiledKernel):
+        def __call__(self, *arguments, **options):
+            time.sleep(0.25)
+            return super().__call__(*arguments, **options)
+
+    counts = resident(problem((9,), 20, 3)[0], (9,), DEVICE)
+    quick, slow = TiledKernel(counts), Slow(counts)
+    assert faster_of([slow, quick], counts, 3) is faster_of([quick, slow], counts, 3) is quick
+
+
 def test_pytorch_takes_over_where_triton_cannot_run(caplog):
     counts = resident(problem((9,), 20, 3)[0], (9,), DEVICE)
     with caplog.at_level(logging.WARNING):
@@ -121,7 +133,7 @@ def test_triton_compiles_for_a100_and_h100():
         [sys.executable, "-m", "tests.kernels.compile_triton"], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("tensor cores") == 10
+    assert done.stdout.count("bytes spilled") == 10
 
 
 @pytest.mark.slow

@@ -41,7 +41,7 @@ def test_the_plan_in_words_and_the_selection_on_disk(plan, tmp_path):
     words = describe(made)
     assert "100 spots in 2 sections, and 3 cell types from" in words
     assert words.splitlines()[0].endswith("signatures.csv.")
-    assert "Chunk 1 first fits the parameters that all chunks share" in words
+    assert "Each chunk is fitted twice" in words
     assert "Chunk 3: 33 spots, about" in words
     assert selection.spots["chunk"][:12].value_counts().tolist() == [4, 4, 4]
     pd.testing.assert_frame_equal(Selection.load(tmp_path / "selection.npz").spots, selection.spots)
@@ -129,3 +129,18 @@ def test_a_type_that_is_zero_on_the_shared_genes_is_refused(tmp_path, key, cure)
     config = {"samples": str(sheet), "reference": {key: str(files[key])}, "mapping": {"cells_per_spot": 8}}
     with pytest.raises(UserError, match=f"{files[key].name}: the type 'Type 02' is zero for all .*{cure}"):
         InProcessRun(parse_settings(config), tmp_path / "results").plan()
+
+
+@pytest.mark.parametrize(("priors", "is_kept"), [("cell2location", False), ("tuned", True)])
+def test_tuned_priors_spare_a_panels_rare_gene(tmp_path, priors, is_kept):
+    reference = make_reference(TISSUE, 30)
+    counts = reference.X.toarray()
+    counts[:, 0] = np.arange(len(counts)) == 0
+    ad.AnnData(counts, reference.obs, reference.var).write_h5ad(tmp_path / "reference.h5ad")
+    config = {
+        "samples": str(runs.write_sheet(tmp_path, [("A", make_section(TISSUE, 10))])),
+        "reference": {"path": str(tmp_path / "reference.h5ad"), "method": "means"},
+        "mapping": {"cells_per_spot": 8, "priors": priors},
+    }
+    (genes,) = runs.plan_config(tmp_path, config).selection.genes.values()
+    assert ("GENE0" in genes) == is_kept

@@ -112,6 +112,19 @@ def test_seams_give_each_chunks_scale(tmp_path):
     assert alter(folder, "w_sf", lambda loc: loc[:, ::-1], chunk="2")["checks"]["seams"]["status"] == "fail"
 
 
+def test_chunks_that_agree_only_through_their_shared_parameters_do_not_pass(tmp_path):
+    tissue, sections, _ = scenarios.simulation()
+    folder = scenarios.untrained(tmp_path, tissue, sections, chunking={"max_spots": 100})
+    for file in folder.glob("results/work/globals/*.npz"):
+        fit = Fit.load(file)
+        fit.sites["w_sf"].loc[:, 0] = np.random.default_rng(0).permutation(fit.sites["w_sf"].loc[:, 0])
+        fit.save(file)
+    qc = runs.judge(folder)
+    assert min(chunk["proportions_r"] for chunk in qc["chunks"]) == pytest.approx(1)
+    assert qc["checks"]["seams"]["status"] in ("warn", "fail")
+    assert "Type 01" in qc["checks"]["seams"]["cell_types"]
+
+
 def test_a_map_in_the_wrong_places_disagrees_with_its_markers(true_atlas):
     def shuffle_first_type(loc):
         others = np.log(np.exp(loc[:, 1:]).sum(axis=1))

@@ -80,6 +80,7 @@ def test_upgrading_trains_nothing_and_changes_no_estimate(stored, upgraded):
     for key in before.obsm:
         np.testing.assert_array_equal(after.obsm[key], before.obsm[key])
     assert "detection_alpha = 20 (200 for B)" in (upgraded.results / "methods.txt").read_text()
+    assert {check["name"]: check["status"] for check in upgraded.json("qc.json")["checks"]}["seams"] != "pass"
     assert "missing provenance" not in upgraded.run("--dry-run")
     assert "Nothing to be done" in upgraded.console()
 
@@ -132,6 +133,18 @@ def test_every_target_and_command_runs(stored, upgraded, tmp_path, monkeypatch, 
     assert "ok   Config" in capsys.readouterr().out
     assert (tmp_path / "second/slurm-gpu/config.yaml").exists()
     assert (tmp_path / "demo/reference.h5ad").exists()
+
+
+@pytest.mark.slow
+def test_the_kept_fits_outlive_a_new_plan_until_the_user_asks_for_pooled_ones(upgraded, tmp_path):
+    project = upgraded.copy(tmp_path)
+    (project.results / "plan.json").unlink()
+    assert not trained(project.run("atlas"))
+
+    (project.results / "plan.json").unlink()
+    shutil.rmtree(project.results / "work/globals")
+    assert trained(project.run("atlas")) == {"fit_globals", "fit_chunk"}
+    assert project.json("plan.json")["assays"][0]["globals_chunks"] == ["1", "2"]
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Pick the fastest kernel that works on the device."""
 
 import logging
+import time
 
 import torch
 
@@ -17,7 +18,23 @@ def fastest_kernel(counts: Counts, n_types: int) -> Kernel:
         from spotatlas.engine.kernels.cpu import CpuKernel
 
         return CpuKernel(counts)
-    return triton_or_pytorch(counts, n_types)
+    kernel = triton_or_pytorch(counts, n_types)
+    return kernel if isinstance(kernel, TiledKernel) else faster_of([kernel, TiledKernel(counts)], counts, n_types)
+
+
+def faster_of(kernels: list[Kernel], counts: Counts, n_types: int) -> Kernel:
+    """By the better of two passes over these very counts."""
+    factors = random_factors(counts, n_types)
+
+    def seconds(kernel: Kernel) -> float:
+        started = time.perf_counter()
+        kernel(factors, with_value=False, with_genes=True).d_detection.sum().item()  # which waits for the device
+        return time.perf_counter() - started
+
+    times = [min(seconds(kernel) for _ in range(2)) for kernel in kernels]
+    for kernel, taken in zip(kernels, times, strict=True):
+        log.info("A pass of the %s kernel takes %.1f ms", kernel.name, 1000 * taken)
+    return kernels[times.index(min(times))]
 
 
 def triton_or_pytorch(counts: Counts, n_types: int) -> Kernel:

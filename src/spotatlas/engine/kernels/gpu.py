@@ -1,5 +1,7 @@
 """The GPU kernel, in Triton: one fused pass, in which no float of spots x genes leaves the chip."""
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -91,11 +93,12 @@ def sweep_kernel(
         tl.atomic_add(value, -tl.sum(minus_value.to(tl.float64)), sem="relaxed")
 
 
-def tile_shape(n_types: int) -> dict[str, int]:
-    """More types take narrower tiles, to stay within a program's registers and shared memory."""
+def tile_shape(n_types: int) -> dict[str, Any]:
+    """The largest tiles that stay in a program's registers. Above 128 types even the smallest spills a little."""
     padded = max(16, triton.next_power_of_2(n_types))
-    spots, genes = {16: (64, 64), 32: (64, 64), 64: (32, 64), 128: (32, 32), 256: (16, 16)}[padded]
-    return {"TYPES": padded, "SPOTS": spots, "GENES": genes}
+    spots, genes = {16: (16, 64), 32: (16, 64), 64: (16, 32), 128: (16, 32), 256: (16, 16)}[padded]
+    # tf32x3 uses tensor cores at the precision of float32, but holds each operand twice.
+    return {"TYPES": padded, "SPOTS": spots, "GENES": genes, "PRECISION": "tf32x3" if padded <= 32 else "ieee"}
 
 
 class TritonKernel:
@@ -117,7 +120,6 @@ class TritonKernel:
             n_types,
             n_genes,
             **shape,
-            PRECISION="tf32x3",  # tensor cores at the precision of float32
             WITH_VALUE=with_value,
             WITH_GENES=with_genes,
             num_warps=WARPS,

@@ -30,8 +30,9 @@ def check_resources(trainings: list[Training], plan: Plan) -> Check:
     reason = NOTHING_TRAINED
     if trainings:
         largest = max(trainings, key=lambda each: each.record.peak_bytes)
+        places = sorted({f"{each.record.device} with the {each.record.kernel} kernel" for each in trainings})
         reason = (
-            f"Trained on {' and '.join(sorted({each.record.device for each in trainings}))}, in "
+            f"Trained on {' and '.join(places)}, in "
             f"{sum(each.record.seconds for each in trainings) / 60:.1f} minutes (estimate: "
             f"{sum(each.estimated_minutes for each in trainings):.1f}) and at most "
             f"{largest.record.peak_bytes / GIB:.1f} GiB (estimate: {largest.estimated_bytes / GIB:.1f})."
