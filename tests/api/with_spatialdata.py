@@ -28,6 +28,7 @@ def read_back(tmp_path_factory):
     x, y = sections["S1"].obsm["spatial"].T
     sections["S1"] = sections["S1"][(x > 250) & (y < 200)].copy()
     del sections["s1"].uns["spatial"]
+    sections["s1"].obs = sections["s1"].obs.assign(pathologist=["stroma", "tumour"] * 18, is_fold=True)
     results = examined(folder, sections, region=["north", "south"] * 2)
     spotatlas.to_spatialdata(results).write(folder / "atlas.zarr")
     return results, spatialdata.read_zarr(folder / "atlas.zarr")
@@ -40,6 +41,7 @@ def test_the_elements_have_spatialdata_ios_names_and_the_table_describes_their_s
     assert set(data.images) == {f"{name}_lowres_image" for name in elements.values() if name != "s1-"}
     assert {"S1", "S1_downscaled_lowres"} <= set(data.coordinate_systems)
     assert set(data["table"].obs["original_region"]) == {"north", "south"}
+    assert data["table"].obs["pathologist"].value_counts().to_dict() == {"stroma": 18, "tumour": 18}
     for name, element in elements.items():
         section, rows = spotatlas.read_section(results, name), spatialdata.match_table_to_element(data, element)
         np.testing.assert_array_equal(data[element].get_coordinates(), section.obsm["spatial"])
