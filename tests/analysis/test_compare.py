@@ -86,6 +86,16 @@ def test_a_covariate_explains_a_difference_away_and_is_itself_a_trend():
     assert trend["relative_low"] < 43 / 20 < trend["relative_high"]
 
 
+def test_the_ends_of_a_trend_are_shares_that_sum_to_one():
+    proportions, sheet = study(0, sections_each=1)
+    proportions["T0"] *= 2.5 ** sheet["patient"]
+    shares = proportions.div(proportions.sum(axis=1), axis=0)
+    table = compare(shares, sheet.assign(age=sheet["patient"]), Analysis(compare=["age"]))
+    ends = table[["proportion_control", "proportion_condition"]]
+    assert list(ends.sum()) == pytest.approx([1, 1])
+    assert list(ends.iloc[0]) == pytest.approx(list(shares["T0"].iloc[[0, -1]]), abs=0.03)
+
+
 def test_a_study_too_small_to_find_anything_says_so():
     assert "too small" in compare(*study(0, n_donors=4), Analysis())["note"][0]
     assert compare(*study(0), Analysis())["note"].isna().all()

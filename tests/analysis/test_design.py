@@ -45,11 +45,11 @@ def test_sections_are_never_replicates_silently():
     assert warned(design_of(columns, donor="section", compare="state")) == ""
 
 
-@pytest.mark.parametrize("gap", ["NA", "n/a", "#N/A", "NaN", "", None, np.nan])
+@pytest.mark.parametrize("gap", ["NA", "n/a", "#N/A", "NaN", "Unknown", "?", "#VALUE!", "", None, np.nan])
 def test_a_gap_is_neither_a_condition_nor_a_donor(gap):
     design = design_of({"donor": list("abcdefgh"), "genotype": [*GENOTYPES, gap, gap]})
     assert [(each.condition, each.sizes) for each in design.contrasts] == [("KO", (3, 3))]
-    assert "'genotype' is empty or NA for 'S6', 'S7'" in warned(design)
+    assert "'genotype' is empty, NA or unknown for 'S6', 'S7'" in warned(design)
 
     design = design_of({"donor": [*"abcd", gap, gap], "genotype": GENOTYPES})
     assert design.refusals == {"genotype": "Not tested: section 'S4' has no donor. Fill it in."}
@@ -61,6 +61,34 @@ def test_letter_case_makes_no_group_no_replicate_and_no_other_header():
     assert [(each.condition, each.control, each.sizes) for each in design.contrasts] == [("ill", "healthy", (2, 3))]
     assert "'healthy', 'Healthy' differ only in letter case" in warned(design)
     assert "'D4', 'd4' differ only" in warned(design)
+
+
+@pytest.mark.parametrize(
+    ("names", "n_donors"),
+    [(["P4", "P-4", "p04", "P 4", "P.4"], 1), (["JJ", "jj"], 1), (["1.1", "1.01", "1-1", "11", "P40", "P4", "P0"], 7)],
+)
+def test_a_donor_is_one_replicate_however_its_name_is_typed(names, n_donors):
+    design = design_of({"donor": names, "state": "x"}, compare="state")
+    assert design.donors.nunique() == n_donors
+    assert ("differ only" in warned(design)) == (n_donors == 1)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_mice_numbered_anew_in_each_of_four_groups_are_not_pooled_silently(paired):
+    columns = {"mouse": [1, 2, 3] * 4, "genotype": GENOTYPES * 2, "diet": ["lean"] * 6 + ["fat"] * 6}
+    message = "To compare 'genotype', sections with the same mouse are averaged although they differ in 'diet'"
+    assert message in warned(design_of(columns, donor="mouse", paired=paired))
+    assert warned(design_of(columns | {"mouse": range(12)}, donor="mouse", paired=False)) == ""
+
+
+def test_a_paired_study_without_pairs_says_who_was_left_out():
+    design = design_of({"donor": list("abcade"), "genotype": GENOTYPES}, paired=True)
+    assert "there are 1 and 1. Left out: 4 replicates on one side only." in warned(design)
+
+
+def test_a_dose_in_single_precision_reads_as_it_was_typed():
+    design = design_of({"dose": np.float32([0.3, 0.3, 0.1, 0.1])}, controls=["0.1"])
+    assert [(each.condition, each.control) for each in design.contrasts] == [("0.3", "0.1")]
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,11 @@ import pytest
 from scipy import sparse
 
 from benchmarks.studies import LAYOUTS, Layout, Study
+from spotatlas.analysis.expression.filled_genes import GeneSightings
+from spotatlas.analysis.expression.gene_list import GeneList
 from spotatlas.analysis.expression.moderation import moderated_fit
 from spotatlas.analysis.expression.section_expression import estimate_expression
+from spotatlas.inputs.genes.names import gene_table
 
 
 def test_each_types_level_is_recovered_with_an_honest_error_however_the_spots_are_split():
@@ -66,3 +69,22 @@ def test_every_gene_of_every_type_is_either_tested_or_has_a_reason():
     assert len(pairs) == len(set(pairs)) == 6 * 300
     assert set(listed[:, "Type 06"]) == {"too few cells"}
     assert tested["share_of_counts"].min() >= 0.2
+
+
+def test_the_markers_of_a_type_that_some_sections_lack_are_not_taken_for_filled_genes():
+    rng, sightings = np.random.default_rng(0), GeneSightings(4, 300)
+    levels = rng.gamma(5, 0.1, (4, 300))
+    levels[1:, :50] = 0
+    for number in range(4):
+        abundance = rng.gamma(0.7, 3, (200, 4)) * [number % 2, 1, 1, 1]
+        counts = rng.poisson(abundance @ levels)
+        counts[:, 280:] *= number != 3
+        sightings.add(str(number), estimate_expression(abundance, [sparse.csr_matrix(counts)]), np.arange(300), 200)
+    assert [list(np.flatnonzero(own)) for own in sightings.filled().values()] == [[], [], [], list(range(280, 300))]
+
+
+def test_a_gene_is_the_same_however_a_section_spells_it():
+    plain, from_r = gene_table(["HLA-DRA", "CD4", "A-1", "A.1"]), gene_table(["GRCh38_CD4", "HLA.DRA", "X", "X"])
+    genes = GeneList.of([plain, from_r])
+    assert list(genes.names) == ["HLA-DRA", "CD4", "A-1", "A.1"]
+    assert [list(genes.places(own)) for own in (plain, from_r)] == [[0, 1, 2, 3], [1, 0, -1, -1]]

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import runs
@@ -13,6 +14,7 @@ from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.errors import UserError
 
 STUDY = Study(0, Layout(5, 5), n_types=5, n_genes=500, side=12, type_folds=(1, 1, 1, 4), n_raised=10)
+FILLED = STUDY.levels.index.drop(STUDY.raised)[-40:]
 
 
 @pytest.fixture(scope="module")
@@ -22,8 +24,11 @@ def results(tmp_path_factory):
         is_rich = section.obsm["truth"]["Type 02"] > 0.3 * section.obsm["truth"].sum(axis=1)
         section.obs["Pathologist"] = np.where(is_rich, "tumour", ["stroma", "Stroma", "unlabelled", "NA"] * 36)
     del sections["S0"].obs["Pathologist"]
+    sections["S2"].obs.columns = ["PATHOLOGIST"]
+    for name in ("S5", "S6", "S7", "S8", "S9"):  # the treated had another panel, and an outer join hid that
+        sections[name].X = sparse.csr_matrix(sections[name].X.toarray() * ~STUDY.levels.index.isin(FILLED))
     sections["S1"] = sections["S1"][::-1, :0:-1].copy()  # in another order, and without GENE0
-    signatures, analysis = STUDY.tissue.signatures.drop(STUDY.raised[:4]), {"within": "pathologist"}
+    signatures, analysis = STUDY.tissue.signatures.drop([*STUDY.raised[:4], *FILLED[:20]]), {"within": "pathologist"}
     sheet = runs.write_sheet(folder, sections.items(), **STUDY.sheet[["donor", "condition"]].to_dict("list"))
     runs.plan(folder, sheet, signatures, analysis=analysis)
     truth = {name: section.obsm["truth"] for name, section in sections.items()}
@@ -52,10 +57,18 @@ def test_genes_are_found_also_where_they_were_not_fitted_and_a_missing_gene_is_n
     assert f"<td>{found.nsmallest(1, 'p_value')['gene'].item()}</td>" in page
 
 
+def test_genes_that_were_filled_with_zeros_are_not_tested_whether_the_reference_has_them_or_not(results):
+    assert set(table(results, "differential_expression")["gene"]).isdisjoint(FILLED)
+    reasons = table(results, "genes_not_tested").set_index("gene")["Type 01"]
+    others = reasons.index[reasons == "not measured"].symmetric_difference(["GENE0", *FILLED])
+    assert (STUDY.levels.mean(axis=1).rank(pct=True)[others] < 0.05).all()  # so rare that a section missed them
+
+
 def test_each_label_has_its_composition_and_its_markers(results):
     by_label = table(results, "by_annotation").set_index(["label", "cell_type"])
     assert list(by_label.index.levels[0]) == ["stroma", "tumour"]
-    label = pd.Series(np.asarray(AtlasFile(results / "atlas.h5ad").obs["Pathologist"])).str.lower()
+    headers = AtlasFile(results / "atlas.h5ad").obs[["Pathologist", "PATHOLOGIST"]].to_numpy(object)
+    label = pd.Series(np.where(pd.isna(headers[:, 0]), headers[:, 1], headers[:, 0])).str.lower()
     shares, is_given = table(results, "proportions")["Type 03"], label.isin(["stroma", "tumour"])
     row = by_label.loc[("tumour", "Type 03")]
     assert row["proportion"] == pytest.approx(shares[label == "tumour"].mean(), rel=1e-4)
@@ -77,11 +90,16 @@ def test_the_methods_name_each_test(results):
 
 @pytest.mark.parametrize(
     ("within", "message"),
-    [("layr", "not an obs column of any section. Did you mean 'layer'"), ("depth", "64 different")],
+    [
+        ("layr", "not an obs column of any section. Did you mean 'layer'"),
+        ("depth", "64 different"),
+        ("region", "the column 'region' of the sample sheet"),
+    ],
 )
 def test_a_wrong_column_of_labels_stops_the_plan(tmp_path, within, message):
     study = Study(0, side=8)
     section = study.sections()["S0"]
-    section.obs = section.obs.assign(layer="inner", depth=np.arange(64) / 7)
+    section.obs = section.obs.assign(layer="inner", depth=np.arange(64) / 7, region=["core", "rim"] * 32)
+    sheet = runs.write_sheet(tmp_path, [("S", section)], region="cortex")
     with pytest.raises(UserError, match=message):
-        runs.plan(tmp_path, runs.write_sheet(tmp_path, [("S", section)]), study.levels, analysis={"within": within})
+        runs.plan(tmp_path, sheet, study.levels, analysis={"within": within})

@@ -1,7 +1,6 @@
 """The spots' own labels, such as a pathologist's: what each is made of, and which types mark it."""
 
 import re
-from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -17,14 +16,18 @@ _MOST_LABELS = 50
 _NO_LABEL = re.compile(r"(un|not[ _]?)(labell?ed|annotated|assigned)", re.IGNORECASE)
 
 
-def label_column(within: str, columns: Iterable[str]) -> str:
-    columns = list(columns)
-    if found := find_column(within, columns):
-        return found
-    raise UserError(
-        f"config/config.yaml: analysis.within names '{within}', which is not an obs column of any section. "
-        f"{choices(within, columns)}"
-    )
+def label_column(within: str, obs: pd.DataFrame, section: pd.Series) -> pd.Series:
+    """Each section may spell the header in its own way."""
+    names = [name for name in obs.columns if find_column(within, [name])]
+    if not names:
+        raise UserError(
+            f"config/config.yaml: analysis.within names '{within}', which is not an obs column of any section. "
+            f"{choices(within, obs.columns)}"
+        )
+    first, *others = (obs[name].astype(object) for name in sorted(names, key=lambda name: name != within))
+    for other in others:
+        first = first.where(first.notna().groupby(section, observed=True).transform("any"), other)
+    return first
 
 
 def spot_labels(column: pd.Series) -> pd.Series:

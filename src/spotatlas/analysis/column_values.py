@@ -8,32 +8,39 @@ import pandas as pd
 
 from spotatlas.core.numbers import is_given, read_numbers
 
-# Not '-' or 'null', which are also a receptor's status and a genotype.
-_GAPS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan"}
+# Not '-', 'null' or 'ND', which are also a receptor's status, a genotype and a diet.
+_GAPS = {
+    *("", "?", "na", "n/a", "n.a", "n.a.", "#n/a", "<na>", "nan", "#value!", "#ref!", "#div/0!"),
+    *("unknown", "missing", "not available", "not applicable", "not reported"),
+}
 _ALLELES = re.compile(r"(([a-z])/?\2)+", re.IGNORECASE)  # in AA, Aa and aa, the case is the meaning
 _SPACING = re.compile(r"(?<=[a-z])[\s_]+|[\s_]+(?=[a-z])|(?<=[a-z])-(?=[a-z])")  # not in 'day -1' or '1_1'
+_BEFORE_NUMBER = re.compile(r"(?:^|(?<=[a-z]))[-.#]*0*(?=\d)")  # P-04 is P4, where it is a name
 
 
-def labels(column: pd.Series) -> pd.Series:
+def labels(column: pd.Series, *, of_donors: bool = False) -> pd.Series:
     """As text, with NaN where nothing is given. Each value has its commonest spelling."""
     text = _as_text(column)
-    usual = {spelling: group[0] for group in spellings(text) for spelling in group}
+    usual = {spelling: group[0] for group in spellings(text, of_donors=of_donors) for spelling in group}
     return text.mask(text.isin(list(usual)), text.map(usual))
 
 
-def spellings(column: pd.Series) -> list[list[str]]:
+def spellings(column: pd.Series, *, of_donors: bool = False) -> list[list[str]]:
     """The values that are written in more than one way, commonest way first."""
     groups: dict[str, list[str]] = {}
     for value in _as_text(column).value_counts(sort=False).sort_values(ascending=False, kind="stable").index:
-        groups.setdefault(value if _ALLELES.fullmatch(value) else _folded(value), []).append(value)
+        if of_donors:
+            groups.setdefault(_BEFORE_NUMBER.sub("", _folded(value)), []).append(value)
+        else:
+            groups.setdefault(value if _ALLELES.fullmatch(value) else _folded(value), []).append(value)
     return [group for group in groups.values() if len(group) > 1]
 
 
 def donor_labels(column: pd.Series) -> pd.Series:
-    """Sections whose donor is 'unknown' do not share one."""
-    text = labels(column)
+    """Sections whose donor is '-' or 'none' do not share one."""
+    text = labels(column, of_donors=True)
     names = text.fillna("").astype(str) if text.notna().any() else pd.Series("", text.index)
-    return text.where(is_given(names) & ~names.str.lower().isin(["?", "unknown"]))
+    return text.where(is_given(names) & names.str.lower().ne("none"))
 
 
 def as_numbers(column: pd.Series) -> pd.Series | None:
@@ -66,12 +73,17 @@ def find_column(wanted: str, columns: Iterable[str]) -> str | None:
 
 def _as_text(column: pd.Series) -> pd.Series:
     def text(value: object) -> str | float:
-        # A gap turns whole numbers into floats, which is undone.
-        written = f"{value:.15g}" if isinstance(value, float | np.floating) else str(value).strip()
+        written = _as_typed(float(value)) if isinstance(value, float | np.floating) else str(value).strip()
         return np.nan if written.lower() in _GAPS else written
 
     codes, values = pd.factorize(column)
     return pd.Series(np.array([*map(text, values), np.nan], object)[codes], column.index, name=column.name)
+
+
+def _as_typed(number: float) -> str:
+    """A gap turns whole numbers into floats, and an obs column of float32 turns 0.1 into 0.100000001490116."""
+    is_single = abs(number) < 1e6 and float(np.float32(number)) == number
+    return f"{float(str(np.float32(number))) if is_single else number:.15g}"
 
 
 def _folded(value: str) -> str:

@@ -106,6 +106,7 @@ def _shares_and_folds(contrast: Contrast, shares: np.ndarray) -> dict[str, np.nd
         slopes = fit_effects(plain, np.log2(shares + _FLOOR))
         control = shares.mean(axis=0) / np.exp2(contrast.levels[:, None] * slopes.size).mean(axis=0)
         condition, margin = control * np.exp2(slopes.size), slopes.margin
+        condition, control = condition / condition.sum(), control / control.sum()  # or an end could pass 100%
     else:  # by the delta method, the error of a mean's logarithm is that of the values divided by the mean
         condition, control = (shares[contrast.levels == level].mean(axis=0) for level in (1, 0))
         margin = fit_effects(plain, shares / np.where(contrast.levels[:, None], condition, control)).margin / np.log(2)

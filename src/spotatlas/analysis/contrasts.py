@@ -100,8 +100,9 @@ class Contrast:
         if min(self.sizes) < LEAST_REPLICATES or np.ptp(self.levels) == 0:
             return (
                 f"Not tested: there are no replicates. It takes at least {LEAST_REPLICATES} independent values of "
-                f"'{self.unit}' on each side, within one assay; there are {self.sizes[0]} and {self.sizes[1]}."
-            )
+                f"'{self.unit}' on each side, within one assay; there are {self.sizes[0]} and {self.sizes[1]}. "
+                f"{self.left_out or ''}"
+            ).strip()
         confounded = [name for name in self.covariates if self.overlap([name]) > _FULLY]
         n_replicates, n_terms = self.predictors.shape
         if not confounded and n_replicates <= n_terms:

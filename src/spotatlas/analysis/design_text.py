@@ -87,13 +87,13 @@ def _readings(design: StudyDesign) -> Iterator[str]:
     """Where the sheet was not taken to the letter."""
     for name in filter(None, [design.donor, *design.compared, *design.covariates]):
         column = design.sections[name]
-        for group in spellings(column):
+        for group in spellings(column, of_donors=name == design.donor):
             yield (
-                f"In '{name}', {listing(group)} differ only in letter case or spacing, and are all taken as "
+                f"In '{name}', {listing(group)} differ only in letter case or style, and are all taken as "
                 f"'{group[0]}'. Spell them alike or, if they do differ, rename one."
             )
         if name != design.donor and len(gaps := column.index[design.values[name].isna()]):
-            yield f"'{name}' is empty or NA for {listing(gaps)}. Comparisons that need it leave those sections out."
+            yield f"'{name}' is empty, NA or unknown for {listing(gaps)}. Comparisons that need it leave those out."
     for name in dict.fromkeys([*design.compared, *design.covariates]):
         if stray := stray_text(design.sections[name]):
             yield f"'{name}' is taken as categories, not as a quantity, because it holds {listing(stray)}."
@@ -136,6 +136,11 @@ def _weaknesses(design: StudyDesign) -> Iterator[str]:
                 f"{_title(design, contrast)}: the condition is confounded with {listing(twins)}, which splits the "
                 "sections in the same way. A difference may be due to either."
             )
+        if design.settings.paired is not None and (pooled := _pooled(design, contrast)):
+            yield (
+                f"To compare '{contrast.column}', sections with the same {design.donor} are averaged although they "
+                f"differ in {listing(pooled)}. If they are of different donors, give each donor a name of its own."
+            )
         if min(contrast.sizes) < _FEW_REPLICATES:
             yield (
                 f"{_title(design, contrast)}: with {min(contrast.sizes)} replicates on a side, the study is too small "
@@ -151,4 +156,13 @@ def _twins(design: StudyDesign, contrast: Contrast) -> list[str]:
         name
         for name, values in columns.items()
         if values.notna().all() and values.nunique() == 2 and (level.groupby(values).nunique() == 1).all()
+    ]
+
+
+def _pooled(design: StudyDesign, contrast: Contrast) -> list[str]:
+    """The other compared columns that vary within a sample, as when mice are numbered anew in each of four groups."""
+    used = contrast.used
+    others = design.values.loc[used.index, [name for name in design.compared if name != contrast.column]]
+    return [
+        name for name, values in others.items() if values.groupby([used["donor"], used["level"]]).nunique().max() > 1
     ]

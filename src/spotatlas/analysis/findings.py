@@ -45,7 +45,7 @@ def run_statistics(atlas: AtlasFile, store: SectionStore, analysis: Analysis, sc
 def _by_label(atlas: AtlasFile, design: StudyDesign) -> tuple[pd.DataFrame, pd.DataFrame]:
     if not design.settings.within:
         return pd.DataFrame(columns=annotation.COLUMNS), compare_within({}, design)
-    column = annotation.label_column(design.settings.within, atlas.obs.columns)
+    column = annotation.label_column(design.settings.within, atlas.obs, atlas.obs["section"])
     shares = pd.DataFrame(atlas.values("proportions"), columns=atlas.cell_types, dtype=float)
-    spots = shares, annotation.spot_labels(atlas.obs[column]), atlas.obs["section"]
+    spots = shares, annotation.spot_labels(column), atlas.obs["section"]
     return annotation.describe_labels(*spots), compare_within(annotation.label_means(*spots), design)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from spotatlas.analysis.annotation import label_column, spot_labels
+from spotatlas.analysis.column_values import find_column
 from spotatlas.analysis.composition import without_section_names
 from spotatlas.analysis.design import read_design
 from spotatlas.analysis.design_text import describe_design, design_warnings
@@ -26,6 +27,8 @@ def describe_plan(
 ) -> None:
     store = SectionStore(sections)
     table, source = descriptive(by_section(sheet)).reindex(store.names), samples
+    if analysis.within:
+        _check_labels(analysis.within, store, table.columns)
     if not sheet or not any(sheet["path"]):  # one file holds all sections
         own = _constant_columns(store)
         table = table.join(own[own.columns.difference(table.columns, sort=False)])
@@ -35,8 +38,6 @@ def describe_plan(
     if clashes := name_clashes(samples, table.columns):
         raise UserError(*clashes)
     design = read_design(analysis, table.assign(assay=[store.assay(name) for name in store.names]), source)
-    if analysis.within:
-        _check_labels(analysis.within, store)
 
     warnings = [f"Warning: {warning}" for warning in design_warnings(design)]
     for warning in warnings:
@@ -51,8 +52,16 @@ def _constant_columns(store: SectionStore) -> pd.DataFrame:
     return without_section_names(pd.concat(firsts, join="inner").set_axis(store.names))
 
 
-def _check_labels(within: str, store: SectionStore) -> None:
-    column = label_column(within, dict.fromkeys(key for name in store.names for key in store[name].obs()))
-    tables = (store[name].obs() for name in store.names)
-    values = [value for obs in tables if column in obs for value in obs[column].unique()]
-    spot_labels(pd.Series(values, dtype=object, name=column))
+def _check_labels(within: str, store: SectionStore, sheet_columns: pd.Index) -> None:
+    if name := find_column(within, sheet_columns):  # in the atlas, it would stand in for the spots' own
+        raise UserError(
+            f"config/config.yaml: analysis.within names '{within}', but the column '{name}' of the sample sheet or "
+            "section_table has one value for each section. If the spots have labels of that name too, rename that "
+            "column. To adjust for it, name it in analysis.covariates."
+        )
+    tables = []
+    for obs in (store[name].obs() for name in store.names):
+        own = [column for column in obs if find_column(within, [column])]
+        tables.append((obs.drop_duplicates(own) if own else obs.head(1)).astype(object))
+    section = pd.Series(store.names).repeat(list(map(len, tables))).reset_index(drop=True)
+    spot_labels(label_column(within, pd.concat(tables, ignore_index=True), section))

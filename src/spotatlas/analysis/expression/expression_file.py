@@ -4,12 +4,14 @@ import h5py
 import numpy as np
 import pandas as pd
 
+from spotatlas.analysis.composition import section_means
+from spotatlas.analysis.expression.filled_genes import GeneSightings
+from spotatlas.analysis.expression.gene_list import GeneList
 from spotatlas.analysis.expression.gene_tests import SectionEstimates
 from spotatlas.analysis.expression.section_expression import TypeExpression, estimate_expression
 from spotatlas.analysis.sizes import LEAST_CELLS
 from spotatlas.atlas.format import abundance_key
 from spotatlas.atlas.reader import AtlasFile
-from spotatlas.inputs.genes.names import shown_names, unambiguous
 from spotatlas.inputs.sections.store import SectionStore
 
 
@@ -31,6 +33,10 @@ class ExpressionFile:
         self._counts[row, places] = found.counts
         self._amount[row], self._precision[row] = found.amount, found.precision * (cells >= LEAST_CELLS)
 
+    def forget(self, section: str, genes: np.ndarray) -> None:
+        """The section did not measure these after all."""
+        self._counts[self._sections.get_loc(section), genes] = np.nan
+
     def sections_with(self, cell_type: int) -> pd.Index:
         return self._sections[self._precision[:, cell_type] > 0]
 
@@ -42,29 +48,23 @@ class ExpressionFile:
 
 
 def estimate_sections(file: h5py.File, atlas: AtlasFile, store: SectionStore, sections: list[str]) -> ExpressionFile:
-    keys, names = _gene_list(store, sections)
-    expression = ExpressionFile(file, atlas.cell_types, sections, names)
+    genes = GeneList.of(store[name].genes() for name in sections)
+    expression = ExpressionFile(file, atlas.cell_types, sections, genes.names)
+    by_assay = {
+        assay: GeneSightings(len(atlas.cell_types), len(genes.names)) for assay in {*map(store.assay, sections)}
+    }
+    cells, means = section_means(atlas, "cells"), atlas.values(abundance_key("means"))
     for name in sections:
         rows, stored = atlas.rows(name), store[name]
-        places = keys.get_indexer(_gene_keys(unambiguous(stored.genes()), str(keys.name)))
+        places = genes.places(stored.genes())
         spots = pd.Index(stored.spots()["barcode"]).get_indexer(atlas.obs["barcode"].iloc[rows])
-        abundance = atlas.values(abundance_key("means"), rows) * atlas.obs["detection"].to_numpy()[rows, None]
+        abundance = means[rows] * atlas.obs["detection"].to_numpy()[rows, None]
         counts = stored.counts(np.flatnonzero(places >= 0), np.sort(spots))
         found = estimate_expression(abundance[np.argsort(spots)], counts.blocks())
-        expression.write(name, found, places[places >= 0], atlas.values("cells", rows).sum(axis=0))
+        expression.write(name, found, places[places >= 0], cells.loc[name].to_numpy() * len(spots))
+        by_assay[store.assay(name)].add(name, found, places[places >= 0], len(spots))
+    if atlas.read("uns/spotatlas/config/genes").get("drop_unmeasured", True):  # as the fit did; 0.1.0 has no such key
+        for sightings in by_assay.values():
+            for name, filled in sightings.filled().items():
+                expression.forget(name, filled)
     return expression
-
-
-def _gene_list(store: SectionStore, sections: list[str]) -> tuple[pd.Index, np.ndarray]:
-    """Every gene that any section has: its key and its name. The key is the ID, if all sections have IDs."""
-    genes, kind = pd.DataFrame(), "id"
-    for name in sections:
-        own = unambiguous(store[name].genes())
-        kind = kind if (own["id"] != "").mean() > 0.5 else "symbol"
-        genes = pd.concat([genes, own]).drop_duplicates()
-    genes = genes.assign(key=_gene_keys(genes, kind)).query("key != ''").drop_duplicates("key")
-    return pd.Index(genes["key"], name=kind), shown_names(genes).to_numpy(object)
-
-
-def _gene_keys(genes: pd.DataFrame, kind: str) -> np.ndarray:
-    return np.where(genes[kind] != "", genes[kind], genes["symbol"] + genes["id"])

@@ -18,6 +18,7 @@ class TypeExpression(NamedTuple):
     level: np.ndarray  # types x genes; noise can make it negative
     variance: np.ndarray  # types x genes
     counts: np.ndarray  # of each gene
+    seen: np.ndarray  # the number of spots that have each gene
     amount: np.ndarray  # of each type; times `level`, it gives counts
     precision: np.ndarray  # of each type, for a typical gene; 0 if the section cannot tell the type from others
 
@@ -32,14 +33,15 @@ def estimate_expression(abundance: np.ndarray, blocks: Iterable[sparse.csr_matri
     inverse = np.linalg.inv(gram + np.diag(1e-9 * np.diag(gram)))
     solver = weighted @ inverse  # spots x types: each level is a weighted sum of the counts
 
-    sums, squares, start = np.zeros(1), np.zeros(1), 0
+    sums, squares, seen, start = np.zeros(1), np.zeros(1), np.zeros(1, int), 0
     factors = np.hstack([solver, abundance, np.ones((n_spots, 1))])
     for block in blocks:
-        counts = block.astype(float)
-        sums = sums + counts.T @ factors[start : start + block.shape[0]]
-        squares = squares + np.bincount(counts.indices, counts.data * (counts.data - 1), block.shape[1])
+        counts = block.T.tocsr().astype(float)  # by gene, each sum stays in the cache
+        sums = sums + counts @ factors[start : start + block.shape[0]]
+        counts.data *= counts.data - 1
+        squares, seen = squares + counts @ np.ones(block.shape[0]), seen + counts.getnnz(axis=1)
         start += block.shape[0]
-    level, products, totals = np.split(np.transpose(sums), [n_types, 2 * n_types])
+    level, products, totals = np.split(np.transpose(sums).copy(), [n_types, 2 * n_types])
 
     # By moments, for a variance of mean + dispersion * mean^2.
     fitted_squares = np.sum(level * (abundance.T @ abundance @ level), axis=0)
@@ -48,8 +50,8 @@ def estimate_expression(abundance: np.ndarray, blocks: Iterable[sparse.csr_matri
 
     assumed = level.clip(0) + 0.5 / size.sum()  # half a count, so that a gene with none is not known exactly
     poisson = (solver**2).T @ abundance
-    quadratic = [np.sum(assumed * ((abundance.T * own**2) @ abundance @ assumed), axis=0) for own in solver.T]
+    quadratic = [np.einsum("tg,tg->g", assumed, (abundance.T * own**2) @ abundance @ assumed) for own in solver.T]
     is_separable = (np.diag(inverse) * np.diag(gram) < _MOST_INFLATION) & (n_spots >= _LEAST_SPOTS_PER_TYPE * n_types)
     precision = np.where(is_separable, 1 / poisson.sum(axis=1), 0)
     variance = poisson @ assumed + dispersion * quadratic
-    return TypeExpression(level, variance, totals[0], abundance.sum(axis=0), precision)
+    return TypeExpression(level, variance, totals[0], seen, abundance.sum(axis=0), precision)
