@@ -123,7 +123,10 @@ def breast(_: int) -> None:
     folder = WORK / "calibration/breast"
     if not (folder / "results/atlas.h5ad").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        runs.fit(scenarios.real(folder, "breast_36_sections"))
+        run = runs.stages(scenarios.real(folder, "breast_36_sections"))
+        mapping = {"cells_per_spot": run.settings.mapping.cells_per_spot, "max_steps": 300}
+        runs.plan(folder, Path(run.settings.samples), run.planned().signatures, mapping=mapping)
+        runs.fit(folder)
     atlas, store = _opened(folder / "results")
     sections, shares, proportions = (
         describe_sections(atlas),
