@@ -1,3 +1,9 @@
+import os
+import re
+import shlex
+from collections import deque
+
+from spotatlas.runtime.slurm.client import NOT_NOW
 from spotatlas.runtime.slurm.queue import Ending, QueueWatch, true_ending
 from spotatlas.runtime.slurm.site import SBATCH_OPTIONS
 
@@ -8,15 +14,47 @@ def watchful(slurm_executor, run, shortages):
     """The Slurm plugin's executor, with our own watch on the queue.
 
     The plugin's waits for ever for a job that was pre-empted and not requeued, that sits in a hidden partition, that
-    Slurm has forgotten, or that it lost sight of while Slurm did not answer.
+    Slurm has forgotten, or that it lost sight of while Slurm did not answer. It also counts a full queue as a
+    job's failure.
     """
+
+    # Inside a job, the plugin drops every SLURM_* variable.
+    where_slurm_is = {name: value for name, value in os.environ.items() if name.startswith("SLURM_CONF")}
+    unsent = deque()  # not an attribute, as the watch begins before `__post_init__`
 
     class WatchfulExecutor(slurm_executor):
         def __post_init__(self):
+            os.environ.update(where_slurm_is)
+            os.environ.pop("SBATCH_WAIT", None)  # sbatch would wait for the job, and say nothing
             super().__post_init__()
-            self._fallback_account_arg = self._fallback_partition = ""  # Slurm's defaults, and not the plugin's guesses
+            self._fallback_partition = ""  # Slurm's default, and not the plugin's guess
             self.watch = QueueWatch(self.run_uuid, self.logger.info)
             run.note(job_name=self.run_uuid)
+
+        def additional_general_args(self):
+            """Not through srun, which the plugin calls without SLURM_CONF, and which fails in a grace time."""
+            return "--executor local"
+
+        def get_account_arg(self, job):
+            """sbatch checks it. The plugin would guess one, and ask the accounts before every job."""
+            account = job.resources.get("slurm_account")
+            yield f" -A {shlex.quote(str(account))}" if account else ""
+
+        def report_job_error(self, job_info, msg=None, **more):
+            if not job_info.external_jobid and (cause := re.search(NOT_NOW, msg or "")):
+                unsent.append(job_info.job)
+                title = title_of(job_info.job)
+                self.watch.say_once(title, f"Waiting until Slurm takes {title} (Slurm's reason: {cause[0]}).")
+            else:
+                super().report_job_error(job_info, msg, **more)
+
+        def send_unsent(self):
+            """Up to the first that is refused again."""
+            for _ in range(len(unsent)):
+                job = unsent.popleft()
+                self.run_job(job)
+                if job in list(unsent):
+                    break
 
         def run_job_pre(self, job):
             super().run_job_pre(job)
@@ -38,9 +76,11 @@ def watchful(slurm_executor, run, shortages):
                     self.act_on(sent, endings[sent.external_jobid])
                 else:
                     yield sent
+            self.send_unsent()
+            is_waiting = (titles or unsent) and not endings
             shortest = self.workflow.executor_settings.init_seconds_before_status_checks
             longer = min(1.1 * self.next_seconds_between_status_checks, LONGEST_PAUSE_SECONDS)
-            self.next_seconds_between_status_checks = shortest if endings or not titles else max(shortest, longer)
+            self.next_seconds_between_status_checks = max(shortest, longer) if is_waiting else shortest
 
         def act_on(self, sent, ending):
             job, log = sent.job, sent.aux["slurm_logfile"]

@@ -29,13 +29,16 @@ def loss_and_gradients(problem, ranks):
 
 
 def on_three_ranks_then_two(problem, ranks):
-    """Starting the processes is most of the cost, so they regroup as two and one."""
+    """Starting the processes is most of the cost, so they also compare findings, and regroup as two and one."""
+    from spotatlas.engine.probe import worst_of_ranks
+
     three = loss_and_gradients(problem, ranks)
+    findings = worst_of_ranks([("good", True, "right"), ("bad", ranks.rank != 2, "wrong")], ranks)
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
     group, rank = divmod(ranks.rank, 2)
     regrouped = replace(ranks, rank=rank, size=2 - group, meeting_file=f"{ranks.meeting_file}-{group}")
-    return {3: three, 2: loss_and_gradients(problem, regrouped)}
+    return {3: three, 2: loss_and_gradients(problem, regrouped)}, findings
 
 
 def one_rank_hangs(ranks):

@@ -33,8 +33,9 @@ def test_loss_and_gradients_do_not_depend_on_the_number_of_ranks():
     problem = simulated((41, 20, 1), nuclei=nuclei, nuclei_error=0.2)[0]
 
     expected_loss, expected = run_ranks(partial(rank_work.loss_and_gradients, problem), 1)
-    by_size = run_ranks(partial(rank_work.on_three_ranks_then_two, problem), 3)
+    by_size, findings = run_ranks(partial(rank_work.on_three_ranks_then_two, problem), 3)
 
+    assert findings == [("good", True, "right"), ("bad", False, "on rank 2, wrong")]
     for size in (2, 3):
         loss, gradients = by_size[size]
         assert relative_error(loss, expected_loss) < 1e-6

@@ -1,4 +1,7 @@
+import re
+
 import pytest
+from snakemake_executor_plugin_slurm.validation import get_forbidden_slurm_options
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.units import GIB
@@ -100,8 +103,22 @@ def test_further_arguments_of_sbatch_may_be_written_in_any_usual_way(extra):
 
 @pytest.mark.parametrize(
     ("extra", "message"),
-    [("--gres=gpu:1", "use cluster.gpu_request"), ("exclusive", "not an option"), ("--x 'a", "closing quotation")],
+    [
+        ("--gres=gpu:1", "use cluster.gpu_request"),
+        ("-pgpu", "use cluster.partition"),
+        ("--wait", "your own --wait"),
+        ("exclusive", "not an option"),
+        ("--x 'a", "closing quotation"),
+    ],
 )
 def test_an_argument_that_cannot_work_is_refused(extra, message):
     with pytest.raises(UserError, match=rf"cluster\.extra.*{message}"):
         settings(cluster={"extra": extra})
+
+
+def test_what_the_plugin_would_refuse_in_every_job_is_refused_in_the_config():
+    options = re.findall(r"(?:^|\|)(-[\w-]+)", "|".join(get_forbidden_slurm_options()))
+    assert {"--export", "-J"} < set(options)
+    for option in options:
+        with pytest.raises(UserError, match=rf"cluster\.extra.*{option} ?.*Remove it here"):
+            settings(cluster={"extra": [option, "1"]})

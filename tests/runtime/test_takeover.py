@@ -77,6 +77,15 @@ def test_a_lock_that_may_be_in_use_is_left_to_the_user(lock, facts, message):
     assert not run.folder.exists()
 
 
+def test_a_snakemake_that_slurm_requeues_on_another_node_takes_over_from_itself(lock, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.delenv("SLURM_RESTART_COUNT", raising=False)
+    killed_run(host="another-node")
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert "was cut short" in start_again()
+    assert not lock.exists()
+
+
 def test_a_job_of_a_killed_local_run_is_waited_for():
     run = killed_run()
     with subprocess.Popen(["sleep", "1"], env=os.environ | {"SPOTATLAS_RUN": run.folder.name}) as job:
@@ -94,3 +103,13 @@ def test_an_output_that_snakemake_did_not_see_made_is_made_again_unless_it_is_a_
     start_again()
 
     assert [Path(name).exists() for name in ("plan", "fit", "untouched")] == [False, True, True]
+
+
+def test_what_a_later_run_made_is_not_discarded_with_a_killed_runs_outputs(lock):
+    killed_run([("plan", True)])
+    lock.unlink()
+    with recorded_run(Path("runs"), "local"):  # such as the doctor's, which keeps the old record from being removed
+        start_again()
+        Path("plan").touch()
+    start_again()
+    assert Path("plan").exists()

@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import subprocess
 import time
 from contextlib import contextmanager
@@ -37,6 +38,38 @@ def site_rules(*names):
     finally:
         for file in files:
             file.unlink()
+
+
+@contextmanager
+def site_setting(line):
+    """Of slurm.conf."""
+    slurm("sinfo")
+    file = Path(os.environ["SLURM_CONF"])
+    before = file.read_text()
+    try:
+        file.write_text(f"{before}{line}\n")
+        slurm("scontrol", "reconfigure")
+        yield
+    finally:
+        file.write_text(before)
+        slurm("scontrol", "reconfigure")
+
+
+@contextmanager
+def full_queue(qos):
+    slurm("sacctmgr", "--immediate", "modify", "qos", qos, "set", "MaxSubmitJobsPerUser=0")
+    try:
+        yield
+    finally:
+        slurm("sacctmgr", "--immediate", "modify", "qos", qos, "set", "MaxSubmitJobsPerUser=-1")
+
+
+def as_an_ordinary_user(folder, *programs):
+    """A PATH on which these see what a user does. Nothing is hidden from root."""
+    for program in programs:
+        (folder / program).write_text(f'#!/bin/sh\nexec setpriv --reuid=65534 {shutil.which(program)} "$@"\n')
+        (folder / program).chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
 def until(look, seconds=200):

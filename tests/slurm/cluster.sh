@@ -4,11 +4,12 @@
 # Like most sites, the cluster has a default partition without GPUs (cpu). Its other node has two fake ones, in the
 # partitions gpu, scavenge and urgent. That last one pre-empts the others: Slurm requeues the jobs of gpu, and cancels
 # those of scavenge, which is hidden and open only to the account gpulab. A test can switch on the rules of
-# job_submit.lua. There are no cgroups: memory limits are kept by polling.
+# job_submit.lua. There are no cgroups: memory limits are kept by polling. The node of the partition bare never runs a
+# job, and Slurm is not told of its memory. As at sites that load Slurm as a module, only SLURM_CONF finds the cluster.
 #
 # slurmdbd and srun cannot be told where to listen, so everything runs in a network namespace that has only loopback.
-# A process namespace ends every daemon and job when the command ends, and a mount namespace puts the configuration
-# where the clients look: Snakemake drops SLURM_CONF before it calls srun.
+# A process namespace ends every daemon and job when the command ends, and a mount namespace hides the machine's own
+# configuration.
 set -euo pipefail
 
 if [[ ${1:-} != --inside ]]; then
@@ -46,7 +47,8 @@ echo "NodeName=gpu1 Name=gpu Type=fake File=$state/gpu-[0-1] Flags=nvidia_gpu_en
 shared="AuthType=auth/munge
 AuthInfo=socket=$state/munge.sock
 SlurmUser=root"
-cat >/etc/slurm/slurm.conf <<CONF
+export SLURM_CONF=/etc/slurm/site.conf
+cat >"$SLURM_CONF" <<CONF
 $shared
 ClusterName=test
 SlurmctldHost=$host(127.0.0.1)
@@ -79,9 +81,11 @@ AccountingStorageTRES=gres/gpu
 AccountingStoreFlags=job_comment
 NodeName=cpu1 NodeHostname=$host NodeAddr=127.0.0.1 Port=6821 CPUs=6 RealMemory=32000
 NodeName=gpu1 NodeHostname=$host NodeAddr=127.0.0.1 Port=6822 CPUs=16 RealMemory=16000 Gres=gpu:fake:2
+NodeName=bare1 NodeHostname=$host NodeAddr=127.0.0.1 Port=6823 CPUs=8 State=DOWN
+PartitionName=bare Nodes=bare1
 PartitionName=cpu Nodes=cpu1 Default=YES
 PartitionName=gpu Nodes=gpu1 MaxTime=10:00:00
-PartitionName=scavenge Nodes=gpu1 Hidden=YES PreemptMode=CANCEL AllowAccounts=gpulab
+PartitionName=scavenge Nodes=gpu1 Hidden=YES PreemptMode=CANCEL GraceTime=3 AllowAccounts=gpulab
 PartitionName=urgent Nodes=gpu1 PriorityTier=10
 CONF
 cp "$(dirname "$0")/job_submit.lua" /etc/slurm/
@@ -118,19 +122,27 @@ mariadb-install-db "${database[@]}" --skip-test-db >"$state/log/install" 2>&1
 daemon mariadbd "mariadb-admin --no-defaults --socket=$state/db.sock ping" \
     mariadbd "${database[@]}" --skip-networking --socket="$state/db.sock" --innodb-flush-log-at-trx-commit=0
 daemon slurmdbd "ss -Hltn | grep :6819" env MYSQL_UNIX_PORT="$state/db.sock" slurmdbd -D
-sacctmgr --immediate >"$state/log/accounts" 2>&1 <<ACCOUNTS
+sacctmgr --immediate >"$state/log/accounts" <<ACCOUNTS
 add cluster test
 add qos brief MaxWall=45
 add qos cards
 add qos long MaxWall=900 Flags=PartitionTimeLimit
+add qos share MaxTRESPerUser=mem=9G GrpTRES=cpu=3
+add qos slice MaxTRESPerNode=mem=7G MaxTRESPerAccount=cpu=4
+add qos onlygpus
 add account cpulab QOS=brief
-add account gpulab QOS=cards,long DefaultQOS=cards
+add account gpulab QOS=cards,long,share,slice,onlygpus DefaultQOS=cards
+add account smalllab QOS=cards
 add user root Account=cpulab,gpulab
+add user root Account=smalllab GrpTRES=mem=5G
 exit
 ACCOUNTS
 daemon slurmctld "ss -Hltn | grep :6817" slurmctld -D
 for node in cpu1 gpu1; do
     daemon "$node" "sinfo --noheader --nodes=$node --format=%T | grep -x idle" slurmd -D -N "$node"
 done
+# The accounts know of GPUs only once the controller has told them.
+sacctmgr --immediate modify qos share set MaxTRESPerUser=gres/gpu=1 >/dev/null
+sacctmgr --immediate modify qos onlygpus set MinTRESPerJob=gres/gpu=1 >/dev/null
 
 SPOTATLAS_TEST_SLURM=1 "$@"

@@ -1,6 +1,6 @@
 """`--profile slurm-gpu` on a real Slurm. Its GPUs are fake, so jobs ask for them and train on the CPU.
 
-Every job starts Snakemake twice, so each test sends only the rules that it is about. With SPOTATLAS_SLURM=all, the
+Every job starts Snakemake again, so each test sends only the rules that it is about. With SPOTATLAS_SLURM=all, the
 first one sends the whole workflow.
 """
 
@@ -16,7 +16,17 @@ import yaml
 
 from tests.manual import commands, shell
 from tests.project import Project
-from tests.slurm.admin import ON_THE_TEST_SLURM, attempts, pre_empt, running, site_rules, slurm, until
+from tests.slurm.admin import (
+    ON_THE_TEST_SLURM,
+    as_an_ordinary_user,
+    attempts,
+    full_queue,
+    pre_empt,
+    running,
+    site_rules,
+    slurm,
+    until,
+)
 
 pytestmark = ON_THE_TEST_SLURM
 PROFILE = "--profile", "slurm-gpu"
@@ -58,7 +68,9 @@ def test_the_manuals_commands_finish_an_atlas_at_a_site_with_rules_of_its_own(pr
     assert set(ran["State"]) == {"COMPLETED"}  # so none passed the memory that it asked for
     given = ran[["Partition", "Account", "QOS", "gpus"]]
     assert set(given[~training].itertuples(index=False)) == {("cpu", "cpulab", "brief", 0)}
-    assert given[training].to_numpy().tolist() == [["gpu", "gpulab", "cards", 1]] * 3 * is_whole
+    assert ran["Comment"].is_unique
+    assert ((ran["rule"] == "fit_chunk").sum(), "fit_globals" in set(ran["rule"])) == (2 * is_whole, is_whole)
+    assert given[training].to_numpy().tolist() == [["gpu", "gpulab", "cards", 1]] * training.sum()
     assert set(ran.loc[training, "ReqCPUS"]) <= {"2"}  # though the job that submitted them had one
     assert (project.results / "report.html").exists()
     assert "Nothing to be done" in shell(commands("on this machine"), project.folder)
@@ -130,14 +142,6 @@ def understate_memory(project):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-def as_an_ordinary_user(folder):
-    """A PATH on which the queue looks as it does to a user. Nothing is hidden from root."""
-    for program in ("squeue", "sinfo"):
-        (folder / program).write_text(f'#!/bin/sh\nexec setpriv --reuid=65534 {shutil.which(program)} "$@"\n')
-        (folder / program).chmod(0o755)
-    return {"PATH": f"{folder}:{os.environ['PATH']}"}
-
-
 def hold_still(job):
     """As a slow fit would be, so that it cannot finish first."""
     slurm("scancel", "--full", "--signal=STOP", job)
@@ -149,7 +153,7 @@ def ordeal(planned, tmp_path_factory):
     project = planned.copy(tmp_path_factory.mktemp("ordeal"))
     understate_memory(project.configure(cluster=TWO_ACCOUNTS | {"gpu_partition": "scavenge"}))
     commands_folder = tmp_path_factory.mktemp("bin")
-    user = as_an_ordinary_user(commands_folder)
+    user = as_an_ordinary_user(commands_folder, "squeue", "sinfo")
     process = project.start(FIT, *PROFILE, environment=user)
     try:
         jobs = [running()]
@@ -162,9 +166,10 @@ def ordeal(planned, tmp_path_factory):
         jobs.append(running(but=jobs))
         project.wait_for(process, CHECKPOINT)
         hold_still(jobs[-1])
-        pre_empt()
+        with full_queue("cards"):
+            pre_empt()
+            project.wait_for(process, "console.txt", "Waiting until Slurm takes")
 
-        project.wait_for(process, "console.txt", "It is sent again")
         project.wait_for(process, "logs/fit_chunk/1.log", "Resuming from step")
         jobs.append(running(but=jobs))
         hold_still(jobs[-1])
@@ -200,9 +205,15 @@ def test_a_job_in_a_hidden_partition_is_seen(ordeal):
 
 
 def test_a_pre_empted_fit_is_sent_again_even_on_its_last_attempt_and_resumes(ordeal):
+    assert f"Slurm job {ordeal.jobs[2]} (fit_chunk 1) had to make way" in ordeal.first
     assert ordeal.ran["State"].tolist()[1:] == ["TIMEOUT", "PREEMPTED", "COMPLETED"]
     assert "Resuming from step" in ordeal.project.log("fit_chunk/1")
     assert ordeal.project.fit(1).record.converged
+
+
+def test_a_full_queue_is_waited_for_and_costs_no_attempt(ordeal):
+    assert ordeal.first.count("Waiting until Slurm takes fit_chunk 1 (Slurm's reason: QOSMaxSubmitJobPerUser") == 1
+    assert len(ordeal.ran) == 4
 
 
 def test_after_snakemake_is_killed_the_same_command_waits_for_its_job_and_keeps_the_fit(ordeal):

@@ -3,11 +3,13 @@
 import os
 import re
 import signal
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from spotatlas.cli import doctor
 from spotatlas.core.errors import UserError
 from spotatlas.core.units import GIB
 from spotatlas.runtime.resources import Requests
@@ -16,7 +18,7 @@ from spotatlas.runtime.slurm import ceilings, client
 from spotatlas.runtime.slurm.queue import Ending, QueueWatch, queued
 from spotatlas.runtime.takeover import RunRecord
 from tests.config.test_settings import settings
-from tests.slurm.admin import ON_THE_TEST_SLURM, site_rules, slurm, until
+from tests.slurm.admin import ON_THE_TEST_SLURM, as_an_ordinary_user, full_queue, site_rules, site_setting, slurm, until
 
 pytestmark = ON_THE_TEST_SLURM
 
@@ -25,6 +27,7 @@ pytestmark = ON_THE_TEST_SLURM
 def requests_for(tmp_path):
     def make(gpus=1, **cluster):
         ceilings._show.cache_clear()
+        ceilings._site.cache_clear()
         requests = Requests(settings(cluster=cluster, mapping={"gpus": gpus}), executor="slurm")
         requests.consult_slurm(Shortages(tmp_path / "shortages.json"))
         return requests
@@ -48,6 +51,9 @@ def largest(requests, gpus):
         ({"account": "cpulab"}, 0, (32000, 45, 6)),  # the account's default QOS
         ({"gpu_partition": "gpu", "account": "gpulab", "qos": "long"}, 1, (16000, 900, 2)),  # it lifts the partition's
         ({"gpu_partition": "gpu", "max_memory_gb": 10, "max_minutes": 100}, 1, (10240, 100, 2)),
+        ({"account": "gpulab", "qos": "share"}, 0, (9216, 1000, 3)),  # limits on all of one's jobs together
+        ({"account": "gpulab", "qos": "slice"}, 0, (7168, 1000, 4)),
+        ({"account": "smalllab"}, 0, (5120, 1000, 6)),
     ],
 )
 def test_no_job_asks_for_more_than_it_can_be_given(requests_for, cluster, gpus, expected):
@@ -56,6 +62,57 @@ def test_no_job_asks_for_more_than_it_can_be_given(requests_for, cluster, gpus, 
     where = [f"--{key.removeprefix('gpu_')}={value}" for key, value in cluster.items() if not key.startswith("max")]
     size = f"--mem={megabytes}", f"--time={minutes}", f"--cpus-per-task={threads}"
     assert slurm("srun", "--immediate=20", "--quiet", *where, *size, "echo", "granted") == "granted"
+
+
+@pytest.mark.parametrize(("rule", "megabytes"), [("MaxMemPerNode=9000", 9000), ("MaxMemPerCPU=1000", 3000)])
+def test_a_rule_on_memory_for_the_whole_site_is_kept(requests_for, rule, megabytes):
+    with site_setting(rule):
+        assert largest(requests_for(account="gpulab", qos="share"), 0) == (megabytes, 1000, 3)
+
+
+@pytest.mark.parametrize(
+    ("own", "cluster", "expected"),
+    [
+        ("--mem=2000", {}, (30000, 1000, 5)),
+        ("--mem=2000 --partition=gpu", {}, (32000, 1000, 6)),
+        ("--mem-per-cpu=1000 -p gpu -A gpulab -q share", {"account": "gpulab", "qos": "share"}, (8216, 1000, 2)),
+        ("--mem=2000 -p gpu -A smalllab", {"account": "smalllab"}, (3120, 1000, 6)),
+        ("--mem=2000 --exclusive", {}, None),
+    ],
+)
+def test_no_job_waits_for_what_snakemakes_own_job_holds(requests_for, monkeypatch, own, cluster, expected):
+    command = "srun", "--quiet", *own.split(), "sh", "-c", "echo $SLURM_JOB_ID $SLURMD_NODENAME; cat"
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as job:
+        for name, value in zip(("SLURM_JOB_ID", "SLURMD_NODENAME"), job.stdout.readline().split(), strict=True):
+            monkeypatch.setenv(name, value)
+        requests = requests_for(request_gpu=False, **cluster)
+    if expected:
+        assert largest(requests, 0) == expected
+    else:
+        with pytest.raises(UserError, match=r"own job holds all the CPUs.*Run Snakemake in a smaller job"):
+            requests.check_routes(may_be_refused=False)
+
+
+def test_a_site_may_keep_its_nodes_and_partitions_private(requests_for, monkeypatch, tmp_path):
+    with site_setting("PrivateData=nodes,partitions"), monkeypatch.context() as patched:
+        patched.setenv("PATH", as_an_ordinary_user(tmp_path, "scontrol")["PATH"])
+        requests = requests_for(gpu_partition="gpu", gpu_account="gpulab", gpu_qos="share")
+        requests.check_routes(may_be_refused=False)
+        assert largest(requests, 1) == (9216, 1000, 2)
+        assert doctor._partitions(requests.settings) == "this site does not show them"
+
+
+def test_where_slurm_does_not_count_memory_no_chunk_is_too_large(requests_for):
+    requests = requests_for(partition="bare", request_gpu=False)
+    requests.check_routes(may_be_refused=False)
+    chunk = SimpleNamespace(name="1", host_bytes={"cpu": GIB}, device_bytes={"cpu": GIB})
+    assert requests.chunk_bytes(SimpleNamespace(memory_source="stated"), chunk) == GIB
+    assert largest(requests, 0) == (1, 1000, 8)
+
+
+def test_a_queue_that_is_full_from_the_start_is_named(requests_for):
+    with full_queue("cards"), pytest.raises(UserError, match="as many jobs in the queue as you may"):
+        requests_for(account="gpulab", gpu_partition="gpu").check_routes(may_be_refused=False)
 
 
 def test_a_site_that_chooses_the_partition_is_left_to_and_may_send_long_jobs_elsewhere(requests_for):
@@ -89,7 +146,8 @@ def test_of_several_gpu_partitions_the_one_that_takes_the_job_is_chosen_even_if_
         (None, {"constraint": "a100"}, "Check cluster.constraint"),
         (None, {"extra": ["--no-such-thing"]}, "Check cluster.extra"),
         (None, {"gpu_model": "h100"}, "No node of gpu has 1 h100 GPU.*cluster.gpu_model"),
-        (None, {"gpus": 3}, "No node of gpu has 3 GPUs.*mapping.gpus"),
+        (None, {"gpus": 3}, r"No node of gpu has 3 GPUs.*mapping.gpus\.$"),
+        (None, {"gpus": 2, "gpu_account": "gpulab", "gpu_qos": "share"}, "allow it 1 GPU.*gpu_qos.*mapping.gpus"),
         (None, {"gpu_partition": "gpuu"}, "Check cluster.gpu_partition"),
     ],
 )
@@ -132,6 +190,14 @@ def test_a_job_that_can_never_start_says_why_and_one_that_squeue_forgets_still_e
 
     watch.endings(jobs)
     assert [watch.endings(jobs)[job] for job in jobs] == [Ending.CANCELLED, Ending.COMPLETED, Ending.FORGOTTEN]
+
+
+def test_a_job_without_a_gpu_says_that_its_qos_wants_one():
+    said = []
+    watch, job = QueueWatch("small", said.append), send("small", "--account=gpulab", "--qos=onlygpus")
+    until(lambda: not watch.endings({job: "merge"}) and said)
+    slurm("scancel", job)
+    assert "only jobs with a GPU: check cluster.partition" in said[0]
 
 
 def test_no_job_is_lost_while_slurm_does_not_answer(monkeypatch):

@@ -84,13 +84,16 @@ def _settings() -> Settings:
 
 
 def _partitions(settings: Settings) -> str:
-    known = partitions()
+    if not (known := partitions()):
+        return "this site does not show them"
     for key in ("partition", "gpu_partition"):
         for name in filter(None, (getattr(settings.cluster, key) or "").split(",")):
             if name not in known:
                 raise UserError(f"{CONFIG}: Slurm does not have the cluster.{key} '{name}'. {choices(name, known)}")
             if key == "gpu_partition" and nodes_of(name) and not nodes_of(name, gpus=1):
                 raise UserError(f"{CONFIG}: the cluster.gpu_partition '{name}' has no GPUs. See `sinfo -o '%P %G'`.")
+    if not any(map(nodes_of, known)):
+        return f"{len(known)}, whose nodes this site does not show"
     return f"{', '.join(name for name in known if nodes_of(name, gpus=1)) or 'none'} with GPUs, of {len(known)}"
 
 
@@ -108,7 +111,7 @@ def _route(route: Route) -> str:
     ceiling = route.ceiling(placement)
     where = ", ".join(f"{name} {value}" for name, value in placement._asdict().items() if value not in ("", "(null)"))
     limits = {"GiB": ceiling.megabytes * MIB / GIB, "minutes": ceiling.minutes}
-    most = " and ".join(f"{value:,.0f} {unit}" for unit, value in limits.items() if math.isfinite(value))
+    most = " and ".join(f"{value:,.0f} {unit}" for unit, value in limits.items() if 1 <= value < math.inf)
     return f"Slurm takes them ({where})" + (f", with up to {most}" if most else "")
 
 

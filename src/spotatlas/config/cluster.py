@@ -18,6 +18,12 @@ _OWN_OPTIONS = {
     ("--time", "-t"): "cluster.max_minutes",
     ("--mem", "--mem-per-cpu", "--mem-per-gpu"): "cluster.max_memory_gb",
 }
+# Snakemake sets these, or could not follow a job that had them.
+_BARRED_OPTIONS = (
+    *("--job-name", "-J", "--output", "-o", "--error", "-e", "--comment", "--export", "--parsable", "--wrap"),
+    *("--chdir", "--workdir", "-D", "--clusters", "-M", "--array", "-a", "--wait", "-W", "--test-only"),
+    *("--nodes", "-N", "--ntasks", "-n", "--ntasks-per-gpu", "--cpus-per-task", "-c", "--cpus-per-gpu"),
+)
 
 
 class Cluster(Group):
@@ -66,7 +72,9 @@ class Cluster(Group):
         words = _words(extra)
         if words and not words[0].startswith("-"):
             raise ValueError(f"'{words[0]}' is not an option of sbatch. Write each as in --exclude=node7.")
-        for option in (word.partition("=")[0] for word in words):
+        for option in (word.partition("=")[0] if word.startswith("--") else word[:2] for word in words):
+            if option in _BARRED_OPTIONS:
+                raise ValueError(f"Snakemake cannot run its jobs with your own {option}. Remove it here.")
             for spellings, keys in _OWN_OPTIONS.items():
                 if option in spellings:
                     raise ValueError(f"spotatlas sets {option} itself. Remove it here, and use {keys}.")

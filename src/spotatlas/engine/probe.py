@@ -12,6 +12,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from shutil import which
+from typing import Any
 
 import numpy as np
 import torch
@@ -72,7 +73,21 @@ def _on_each_rank(hardware: Hardware, ranks: Ranks) -> list[Finding]:
     if device.type == "cuda":
         described += f" with {torch.cuda.get_device_properties(device).total_memory / GIB:.1f} GiB"
     together = _check_ranks(ranks, device)
-    return [("Device", True, described), *compare_kernels(device, _kernels_for(device)), together]
+    kernels = worst_of_ranks(list(compare_kernels(device, _kernels_for(device))), ranks)
+    return [("Device", True, described), *kernels, together]
+
+
+def worst_of_ranks(findings: list[Finding], ranks: Ranks) -> list[Finding]:
+    """One bad card spoils a fit, whichever rank has it."""
+    if ranks.size == 1:
+        return findings
+    of_each: list[Any] = [None] * ranks.size
+    torch.distributed.all_gather_object(of_each, findings)
+    for rank, found in enumerate(of_each):
+        for place, (name, passed, text) in enumerate(found):
+            if not passed:
+                findings[place] = name, False, f"on rank {rank}, {text}"
+    return findings
 
 
 def _triton_kernel(counts: Counts) -> Kernel:
@@ -102,13 +117,16 @@ def compare_kernels(device: torch.device, kernels: dict[str, Callable[[Counts], 
     block = sparse.csr_matrix(np.random.default_rng(0).poisson(1, (333, 500)))
     there, here = (Counts([[block], [block]], sizes=[333, 333], n_genes=500, device=each) for each in (device, CPU))
     for name, make in kernels.items():
+        sequel = ". Fits use the slower PyTorch kernel in its place" if name == "Triton" else ""
         try:
             error = disagreement(_SeenFromHost(make(there), device), here, n_types=30)
         except Exception as failure:  # a missing compiler, an old card and an old driver all fail differently
-            yield f"{name} kernel", False, f"does not run: {failure!r}"
+            yield f"{name} kernel", False, f"does not run: {failure!r}{sequel}"
         else:
-            verdict = "equals the CPU's reference path within" if error < TOLERANCE else "is off the CPU's answer by"
-            yield f"{name} kernel", error < TOLERANCE, f"runs, and {verdict} {error:.0e}"
+            if error < TOLERANCE:
+                yield f"{name} kernel", True, f"runs, and equals the CPU's reference path within {error:.0e}"
+            else:
+                yield f"{name} kernel", False, f"runs, and is off the CPU's answer by {error:.0e}{sequel}"
 
 
 def _check_ranks(ranks: Ranks, device: torch.device) -> Finding:

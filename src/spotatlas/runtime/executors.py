@@ -5,12 +5,11 @@ import shlex
 from spotatlas.config.cluster import Cluster
 
 Resources = dict[str, int | str]
-SLURM = "slurm", "slurm-jobstep"  # the second runs inside each job, and calls srun
 NAMED_EXECUTORS = "slurm", "lsf", "sge", "htcondor", "kubernetes"
 
 
 def executor_resources(executor: str, cluster: Cluster, gpus: int) -> Resources:
-    if executor in SLURM:
+    if executor == "slurm":
         return slurm_resources(cluster, gpus)
     own: dict[str, Resources] = {
         "lsf": {"lsf_extra": f"-gpu num={gpus}"},

@@ -10,6 +10,7 @@ from spotatlas.core.units import GIB, MIB
 from spotatlas.plan.schema import ASSUMED_GIB, Chunk, Plan
 from spotatlas.runtime.executors import NAMED_EXECUTORS, Resources, executor_resources
 from spotatlas.runtime.shortages import Shortages
+from spotatlas.runtime.slurm.ceilings import UNCOUNTED_MEGABYTES
 from spotatlas.runtime.slurm.queue import Ending
 from spotatlas.runtime.slurm.site import Route
 
@@ -84,11 +85,11 @@ class Requests:
                 "Set chunking.memory_gb in config/config.yaml to the GiB that one training job can have."
             )
         most = self._capped_megabytes(needed / MIB, gpus) * MIB
-        if most < needed:
+        if UNCOUNTED_MEGABYTES * MIB < most < needed:
             raise UserError(
                 f"config/config.yaml: chunk {chunk.name} needs {needed / GIB:.1f} GiB of a node's memory, and its "
-                f"partition or cluster.max_memory_gb allows a job only {most / GIB:.1f}. Lower chunking.memory_gb, so "
-                "that the atlas is split further, or choose a partition with larger nodes."
+                f"partition, QOS or cluster.max_memory_gb allows a job only {most / GIB:.1f}. Lower "
+                "chunking.memory_gb, so that the atlas is split further, or choose a partition with larger nodes."
             )
         return needed
 

@@ -52,10 +52,12 @@ class RunRecord:
 
     def discard_unseen_outputs(self) -> None:
         """Snakemake has no record of the settings that they were made with, so it would miss a later change."""
-        for sent in map(read_json, self.folder.glob("job-*.json")):
+        for note in self.folder.glob("job-*.json"):
+            sent = read_json(note)
             for path, before in sent["times"].items():
                 if sent["redo"] and Path(path).is_file() and _time_of(path) != before:
                     Path(path).unlink()
+            note.unlink()  # or what a later run makes would be discarded too
 
     def is_gone(self) -> bool | None:
         """None if that cannot be told from here: on many shared disks, a file's lock holds for one machine only."""
@@ -66,7 +68,12 @@ class RunRecord:
             return False
         except _NO_LOCKS:
             is_here = False
-        return True if is_here or (self.owner["slurm_job"] and is_over(self.owner["slurm_job"])) else None
+        return True if is_here or self._has_lost_its_job() else None
+
+    def _has_lost_its_job(self) -> bool:
+        job = self.owner["slurm_job"]
+        is_requeued = job == os.environ.get("SLURM_JOB_ID") and self.owner.get("restarts", 0) < _restarts()
+        return bool(job) and (is_requeued or is_over(job))
 
     @property
     def has_jobs_out_of_sight(self) -> bool:
@@ -84,6 +91,11 @@ class RunRecord:
         return ids and f"its processes {ids} (to go on without them: kill {ids})"
 
 
+def _restarts() -> int:
+    """A job that Slurm requeues keeps its id."""
+    return int(os.environ.get("SLURM_RESTART_COUNT", 0))
+
+
 def _time_of(path: str) -> int | None:
     with suppress(FileNotFoundError):
         return Path(path).stat().st_mtime_ns
@@ -97,7 +109,7 @@ def recorded_run(records: Path, executor: str) -> Iterator[RunRecord]:
         run.sign_of_life.acquire()
     try:
         where = {"host": socket.gethostname(), "pid": os.getpid(), "slurm_job": os.environ.get("SLURM_JOB_ID")}
-        run.note(**where, executor=executor, has_sign_of_life=run.sign_of_life.is_locked)
+        run.note(**where, restarts=_restarts(), executor=executor, has_sign_of_life=run.sign_of_life.is_locked)
         os.environ[_MARK] = run.folder.name
         yield run
     finally:

@@ -5,17 +5,24 @@ import math
 import re
 from collections.abc import Iterable
 from functools import cache
+from itertools import zip_longest
 from typing import NamedTuple
 
-from spotatlas.runtime.slurm.client import ask, rows_of_accounts
+from spotatlas.runtime.slurm.client import SlurmRefusal, ask, rows_of_accounts
+from spotatlas.runtime.slurm.own_job import OwnJob
 
 Fields = dict[str, str]
+_FOR_ONE_JOB = "maxtres", "maxtrespernode"
+_FOR_ALL_JOBS = "grptres", "maxtresperuser", "maxtresperaccount"  # only a QOS has the last two
+_SCOPES = *_FOR_ONE_JOB, *_FOR_ALL_JOBS
+UNCOUNTED_MEGABYTES = 1  # what a node has where Slurm was not told of its memory
 
 
 class Ceiling(NamedTuple):
     megabytes: float = math.inf
     minutes: float = math.inf
     cpus: float = math.inf
+    gpus: float = math.inf
 
 
 class Placement(NamedTuple):
@@ -31,7 +38,7 @@ def _lowest(*ceilings: Ceiling) -> Ceiling:
 
 
 def _first_stated(*ceilings: Ceiling) -> Ceiling:
-    """Of the limits in the accounts, Slurm keeps to the first that is set, and not to the lowest."""
+    """Of the accounts' limits of one scope, Slurm keeps to the first that is set, and not to the lowest."""
     return Ceiling(*(next(filter(math.isfinite, limits), math.inf) for limits in zip(*ceilings, strict=True)))
 
 
@@ -41,8 +48,19 @@ def _highest(ceilings: Iterable[Ceiling]) -> Ceiling:
 
 @cache
 def _show(kind: str) -> list[Fields]:
-    lines = ask("scontrol", "--all", "--oneliner", "show", kind).splitlines()
+    """Nothing where the site keeps them private."""
+    try:
+        lines = ask("scontrol", "--all", "--oneliner", "show", kind).splitlines()
+    except SlurmRefusal as refusal:
+        if "denied" in refusal.words:
+            return []
+        raise
     return [fields for line in lines if (fields := dict(re.findall(r"(?:^| )(\w+)=(\S*)", line)))]
+
+
+@cache
+def _site() -> Fields:
+    return dict(re.findall(r"^(\w+) += (\S*)", ask("scontrol", "show", "config"), re.MULTILINE))
 
 
 def partitions() -> dict[str, Fields]:
@@ -61,30 +79,47 @@ def count_gpus(gres: str, model: str | None) -> int:
     return sum(int(count) for kind, count in kinds if not model or kind.lower() == model.lower())
 
 
-def ceiling(placement: Placement, *, gpus: int, model: str | None, constraint: str | None) -> Ceiling:
+def ceiling(placement: Placement, *, gpus: int, model: str | None, constraint: str | None, own: OwnJob) -> Ceiling:
     """A limit that Slurm does not show is taken to be absent."""
 
     def of_partition(name: str) -> Ceiling:
         fields, nodes = partitions().get(name, {}), nodes_of(name, gpus=gpus, model=model)
         named = set(re.findall(r"[\w.-]+", constraint or ""))
         featured = [node for node in nodes if named & set(node.get("AvailableFeatures", "").split(","))]
-        node = _highest(map(_of_node, featured or nodes))
+        node = _highest(_of_node(node, own) for node in featured or nodes)
         stated = Ceiling(
-            min(_number(fields.get("MaxMemPerNode", "")), _number(fields.get("MaxMemPerCPU", "")) * node.cpus),
-            math.inf if "PartitionTimeLimit" in flags else minutes_in(fields.get("MaxTime", "")),
-            _number(fields.get("MaxCPUsPerNode", "")),
+            minutes=math.inf if "PartitionTimeLimit" in flags else minutes_in(fields.get("MaxTime", "")),
+            cpus=_number(fields.get("MaxCPUsPerNode", "")),
         )
-        partitions_qos = _of_qos(fields.get("QoS", ""))[0]
-        both = (own_qos, partitions_qos) if "OverPartQOS" in flags else (partitions_qos, own_qos)
-        return _lowest(node, stated, _first_stated(*both, _of_account(placement.account)))
+        partitions_qos = _of_qos(fields.get("QoS", ""), own)[0]
+        both = (jobs_qos, partitions_qos) if "OverPartQOS" in flags else (partitions_qos, jobs_qos)
+        is_enforced = "limits" in _site().get("AccountingStorageEnforce", "")
+        by_scope = map(_first_stated, *both, _of_account(placement.account, own)) if is_enforced else ()
+        most = _lowest(node, stated, *by_scope)
+        return _lowest(most, _of_memory_rule(fields, most.cpus))
 
-    own_qos, flags = _of_qos(placement.qos)
+    jobs_qos, flags = _of_qos(placement.qos, own)
     return _highest(map(of_partition, placement.partition.split(",")))
 
 
-def _of_node(node: Fields) -> Ceiling:
+def _of_memory_rule(partition: Fields, cpus: float) -> Ceiling:
+    """A partition without a rule of its own shows none, and has the site's."""
+    has_own = "MaxMemPerCPU" in partition or math.isfinite(_number(partition.get("MaxMemPerNode", "")))
+    rule = partition if has_own else _site()
+    return Ceiling(min(_number(rule.get("MaxMemPerNode", "")), _number(rule.get("MaxMemPerCPU", "")) * cpus))
+
+
+def _beside(own: OwnJob, whole: Ceiling) -> Ceiling:
+    held = _of_resources(own.resources)
+    if whole.megabytes <= UNCOUNTED_MEGABYTES:
+        held = held._replace(megabytes=0)
+    return Ceiling(*(most - taken if math.isfinite(taken) else most for most, taken in zip(whole, held, strict=True)))
+
+
+def _of_node(node: Fields, own: OwnJob) -> Ceiling:
     megabytes = _number(node.get("RealMemory", "")) - int(node.get("MemSpecLimit", 0))
-    return Ceiling(megabytes, cpus=_number(node.get("CPUEfctv") or node.get("CPUTot", "")))
+    whole = Ceiling(megabytes, cpus=_number(node.get("CPUEfctv") or node.get("CPUTot", "")))
+    return _beside(own, whole) if node["NodeName"] == own.node else whole
 
 
 @cache
@@ -92,20 +127,33 @@ def _accounts(*query: str) -> list[list[str]]:
     return rows_of_accounts("sacctmgr", "show", *query)
 
 
-def _of_qos(qos: str) -> tuple[Ceiling, str]:
+def _of_qos(qos: str, own: OwnJob) -> tuple[list[Ceiling], str]:
     """With its flags, some of which lift a partition's limits."""
-    listed = _accounts("qos", "format=name,flags,maxwall,maxtres")
-    return next(((_of_row(*limits), flags) for name, flags, *limits in listed if name == qos), (Ceiling(), ""))
+    listed = _accounts("qos", f"format=name,flags,maxwall,{','.join(_SCOPES)}")
+    flags, *limits = next((row for name, *row in listed if name == qos), ["", ""])
+    is_shared = qos in (own.qos, partitions().get(own.partition or "", {}).get("QoS"))
+    return _by_scope(own if is_shared else OwnJob(), *limits), flags
 
 
-def _of_account(account: str) -> Ceiling:
-    own = _accounts("association", f"user={getpass.getuser()}", "format=account,maxwall,maxtres")
-    return _highest(_of_row(*limits) for name, *limits in own if name == account)
+def _of_account(account: str, own: OwnJob) -> list[Ceiling]:
+    listed = _accounts("association", f"user={getpass.getuser()}", f"format=account,maxwall,{','.join(_SCOPES[:3])}")
+    rows = [limits for name, *limits in listed if name == account] or [[""]]
+    each = [_by_scope(own if account == own.account else OwnJob(), *limits) for limits in rows]
+    return [_highest(scope) for scope in zip(*each, strict=True)]
 
 
-def _of_row(wall: str, resources: str) -> Ceiling:
-    most = dict(re.findall(r"([\w/:]+)=([^,]+)", resources))
-    return Ceiling(_number(most.get("mem", "")), minutes_in(wall), _number(most.get("cpu", "")))
+def _by_scope(own: OwnJob, wall: str, *resources: str) -> list[Ceiling]:
+    ceilings = []
+    for scope, listed in zip_longest(_SCOPES, resources, fillvalue=""):
+        whole = _of_resources(listed)._replace(minutes=minutes_in(wall))
+        ceilings.append(_beside(own, whole) if scope in _FOR_ALL_JOBS else whole)
+    return ceilings
+
+
+def _of_resources(listed: str) -> Ceiling:
+    named = dict(re.findall(r"([\w/:]+)=([^,\s]+)", listed))
+    gpus = float(named.get("gres/gpu", math.inf))  # here 0 is a limit
+    return Ceiling(_number(named.get("mem", "")), cpus=_number(named.get("cpu", "")), gpus=gpus)
 
 
 def _number(text: str) -> float:

@@ -7,6 +7,9 @@ from spotatlas.core.errors import UserError
 
 PATIENCE_SECONDS = 60
 _USERS_DEFAULTS = "SQUEUE_", "SCANCEL_", "SBATCH_WAIT"  # they could hide a job, spare it, or wait for a held one
+# sbatch's words when it has surely not taken a job, but may later.
+QUEUE_IS_FULL = r"Submit\w*Limit"
+NOT_NOW = rf"\w*{QUEUE_IS_FULL}|Unable to contact slurm controller"
 
 
 class SlurmRefusal(UserError):

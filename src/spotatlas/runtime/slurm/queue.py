@@ -29,6 +29,7 @@ _OUT_OF_MEMORY = re.compile(r"oom[-_]kill|: Out Of Memory|[Ee]xceeded (\w+ )?mem
 _ADVICE = {
     r"TimeLimit|MaxWall": "It asks for more time than is allowed: stop Snakemake, and set cluster.max_minutes.",
     r"MaxMem\w*Per(Job|Node)|MaxMemPerLimit": "It asks for more memory than is allowed: set cluster.max_memory_gb.",
+    r"QOSMin": "Its QOS takes only larger jobs, or only jobs with a GPU: check cluster.partition and cluster.qos.",
     r"Held": "It will not start until it is released.",
     r"PartitionConfig": "It may ask for more than its partition has: see cluster.max_minutes and max_memory_gb.",
     r"NotAllowed|Invalid|BadConstraints": "It may never start: check the keys under cluster:.",
@@ -77,7 +78,7 @@ class QueueWatch:
         try:
             found = queued(self._name)
         except UserError as error:
-            self._say_once("", f"Waiting for Slurm to answer; the jobs go on meanwhile. {error}")
+            self.say_once("", f"Waiting for Slurm to answer; the jobs go on meanwhile. {error}")
             return {}
         self._last_said.pop("", None)
         found = self._from_accounts(jobs.keys() - found.keys()) | found
@@ -88,7 +89,7 @@ class QueueWatch:
             if ending := found[job].ending:
                 endings[job] = ending
             elif found[job] != QueuedJob("PENDING") and found[job].state != "COMPLETING":
-                self._say_once(job, f"Slurm job {job} ({jobs[job]}) {found[job]}")
+                self.say_once(job, f"Slurm job {job} ({jobs[job]}) {found[job]}")
         return endings
 
     def _from_accounts(self, jobs: Collection[str]) -> dict[str, QueuedJob]:
@@ -99,7 +100,7 @@ class QueueWatch:
         listed = rows_of_accounts("sacct", *which, "--format=JobID,State")
         return {job: QueuedJob(state.split()[0]) for job, state in listed}  # as in "CANCELLED by 1001"
 
-    def _say_once(self, topic: str, news: str) -> None:
+    def say_once(self, topic: str, news: str) -> None:
         if self._last_said.get(topic) != news:
             self._last_said[topic] = news
             self._say(news)

@@ -11,7 +11,8 @@ from spotatlas.core.errors import UserError
 from spotatlas.core.messages import counted
 from spotatlas.runtime.executors import slurm_resources
 from spotatlas.runtime.slurm.ceilings import Ceiling, Placement, ceiling, nodes_of, partitions
-from spotatlas.runtime.slurm.client import SlurmRefusal, ask, rows
+from spotatlas.runtime.slurm.client import QUEUE_IS_FULL, SlurmRefusal, ask, rows
+from spotatlas.runtime.slurm.own_job import own_job
 
 SBATCH_OPTIONS = {
     "slurm_account": "account",
@@ -27,7 +28,7 @@ class Route:
     """The way of the jobs that ask for this many GPUs."""
 
     def __init__(self, cluster: Cluster, gpus: int) -> None:
-        self._cluster, self._gpus = cluster, gpus
+        self._cluster, self._gpus, self._own = cluster, gpus, own_job()
         self._trials: dict[tuple[str | None, Ceiling], Placement | str] = {}
 
     @cached_property
@@ -77,7 +78,7 @@ class Route:
 
     def ceiling(self, placement: Placement) -> Ceiling:
         constraint = self._cluster.constraint if self._gpus else None
-        return ceiling(placement, gpus=self._gpus, model=self._cluster.gpu_model, constraint=constraint)
+        return ceiling(placement, gpus=self._gpus, model=self._cluster.gpu_model, constraint=constraint, own=self._own)
 
     def _is_taken_by(self, partition: str | None) -> bool:
         return isinstance(self._try(partition, _SMALL), Placement)
@@ -106,9 +107,15 @@ class Route:
         placement = _look_and_cancel(said) or Placement(partition or "")
         # Slurm does not compare a held job with the nodes, and some sites do not show theirs.
         model, names = self._cluster.gpu_model, placement.partition.split(",")
-        if any(nodes_of(name, gpus=self._gpus, model=model) or not nodes_of(name) for name in names):
-            return placement
-        return f"No node of {placement.partition} has {counted(self._gpus, f'{model} GPU' if model else 'GPU')}"
+        if not any(nodes_of(name, gpus=self._gpus, model=model) or not nodes_of(name) for name in names):
+            return f"No node of {placement.partition} has {counted(self._gpus, f'{model} GPU' if model else 'GPU')}"
+        most = self.ceiling(placement)
+        if most.gpus < self._gpus:
+            beside = " beside those of Snakemake's own job" if "gpu" in self._own.resources else ""
+            return f"Its account and QOS allow it {counted(int(most.gpus), 'GPU')}{beside}"
+        if min(most.cpus, most.megabytes) < 1:
+            return "Snakemake's own job holds all the CPUs or memory that it could be given"
+        return placement
 
     def _explain(self, partition: str | None) -> str:
         words, prefix = str(self._try(partition, _SMALL)), "cluster.gpu_" if self._gpus else "cluster."
@@ -120,7 +127,10 @@ class Route:
             "option": "Check cluster.extra.",
             "partition": f"Check {prefix}partition: `sinfo --all` lists them, and null leaves the choice to Slurm.",
             "no node|node configuration": "Check cluster.gpu_partition, cluster.gpu_model and mapping.gpus.",
-            "gres|gpus": "If the site takes only --gres, set cluster.gpu_request to gres.",
+            "gres|-gpus": "If the site takes only --gres, set cluster.gpu_request to gres.",
+            "own job": "Run Snakemake in a smaller job, or on a login node.",
+            "allow it": "Check mapping.gpus.",
+            QUEUE_IS_FULL: "If you have as many jobs in the queue as you may, try again when some have ended.",
         }
         cure = " ".join(cure for cause, cure in cures.items() if re.search(cause, words, re.IGNORECASE))
         return (
