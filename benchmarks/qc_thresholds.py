@@ -1,4 +1,4 @@
-"""Fit sound and spoiled data, and print what each check measures: the basis of the limits in qc/verdicts.py.
+"""Fit sound and spoiled data, and print what each check measures: the basis of the limits in qc/checks/.
 
 python -m benchmarks.qc_thresholds FOLDER
 
@@ -24,6 +24,7 @@ _CHECKS = (
     "seams",
     "new_sections",
 )
+_LEFT_OUT = {"visium_fetal_colon": ["Epithelial"], "st_pancreatic_cancer": ["Cancer clone A", "Cancer clone B"]}
 
 
 def planners(folder: Path, n_seeds: int) -> dict[str, Callable[[Path], Path]]:
@@ -36,14 +37,17 @@ def planners(folder: Path, n_seeds: int) -> dict[str, Callable[[Path], Path]]:
         chunking = {"max_spots": 150, "globals": sharing}
         plans[f"two chunks, {sharing}"] = partial(scenarios.simulated, spoil="sound", chunking=chunking)
     stock = {"engine": "cell2location", "max_steps": 500}
-    plans["stock engine, 500 steps"] = partial(scenarios.simulated, spoil="sound", mapping=stock)
+    plans["cell2location, 500 steps"] = partial(scenarios.simulated, spoil="sound", mapping=stock)
     for name, is_shifted in (("extended", False), ("extended, shifted", True)):
         plans[name] = partial(scenarios.extended, finished=folder / "sound 0", is_shifted=is_shifted)
     if scenarios.DATA.is_dir():
-        for name in ("seqfish_cortex", "lymph_node", "breast_36_sections"):
-            plans[name] = partial(scenarios.real, name=name)
-        for name, label in (("layer 5-6", "Excitatory layer 5/6"), ("choroid plexus", "Choroid plexus")):
-            plans[f"seqfish_cortex without {name}"] = partial(scenarios.real, name="seqfish_cortex", without=[label])
+        for name in scenarios.CELLS_PER_SPOT.keys() - {"seqfish_cortex"}:
+            plans[name] = partial(scenarios.public, name=name)
+        for name, labels in _LEFT_OUT.items():
+            plans[f"{name} without {labels[0]}"] = partial(scenarios.public, name=name, without=labels)
+        for labels in ([], ["Excitatory layer 5/6"], ["Choroid plexus"]):
+            cortex = partial(scenarios.real, name="seqfish_cortex", without=labels, most_genes=2000)
+            plans[f"seqfish_cortex without {labels}".replace("/", "-")] = cortex
     return plans
 
 
@@ -54,7 +58,7 @@ def measures(qc: dict) -> dict[str, object]:
         "gene group": qc["unexplained"]["strongest"],
         "explained": pd.DataFrame(qc["sections"])["explained_of_typical"].min(),
         "scale spread": scales.max() / scales.min() - 1,
-        "tripped": ", ".join(name for name, check in checks.items() if check["status"] != "pass"),
+        "tripped": ", ".join(name for name, check in checks.items() if check["status"] in ("warn", "fail")),
     }
 
 

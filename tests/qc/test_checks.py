@@ -16,8 +16,10 @@ from spotatlas.qc.checks.background import check_background
 from spotatlas.qc.checks.convergence import check_convergence
 from spotatlas.qc.checks.new_sections import check_new_sections
 from spotatlas.qc.checks.outlying_sections import compare_sections
+from spotatlas.qc.checks.reference_fit import check_reference_fit
 from spotatlas.qc.checks.resources import check_resources
 from spotatlas.qc.training import Training
+from spotatlas.qc.unexplained import GeneGroup, Pattern, strength_limit
 
 GIB = 2**30
 
@@ -237,3 +239,19 @@ def test_a_gene_that_an_assay_lacks_is_missing_from_the_pseudobulk_and_not_zero(
     is_missing = np.outer(pseudobulk.obs["section"] == "S2", ~pseudobulk.var_names.isin(sections["S2"].var_names))
     np.testing.assert_array_equal(np.isnan(pseudobulk.X), is_missing)
     assert np.nansum(pseudobulk.X) == pytest.approx(sum(each.X.sum() for each in sections.values()), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("strengths", "stands_out"),
+    [([0.68, 0.54, 0.38], False), ([1.78, 1.01, 0.76], True), ([0.34, 0.03, 0], True), ([0.1, 0, 0], False)],
+)
+def test_a_gene_group_is_judged_against_its_tissues_other_groups(strengths, stands_out):
+    limit = strength_limit([Pattern(np.arange(12), strength, 2) for strength in strengths])
+    assert (strengths[0] > limit) == stands_out
+
+
+@pytest.mark.parametrize(("n_markers", "advice"), [(1, "express KRT19, TFF3, CKB, and"), (3, "mostly marks 'Cancer'")])
+def test_a_known_types_marker_is_not_given_as_the_trace_of_a_missing_one(n_markers, advice):
+    genes = ["S100A8", "KRT19", "TFF3", "CKB"]
+    group = GeneGroup("x", genes, 0.7, 5, ["A"], True, dict.fromkeys(genes[:n_markers], "Cancer"))
+    assert advice in check_reference_fit([group], 1.6).advice

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 
 def tripped(qc):
-    return {name for name, check in qc["checks"].items() if check["status"] != "pass"}
+    return {name for name, check in qc["checks"].items() if check["status"] in ("warn", "fail")}
 
 
 def spoiled(folder, spoil):
@@ -26,7 +26,7 @@ def sound(tmp_path_factory):
 
 def test_a_sound_run_has_no_warning(sound):
     qc = runs.judge(sound)
-    assert tripped(qc) == set()
+    assert {check["status"] for check in qc["checks"].values()} == {"pass"}
     assert qc["status"] == "pass"
 
 
@@ -50,7 +50,7 @@ def test_a_missing_type_is_named_by_its_genes_and_mapped(tmp_path):
 
 def test_a_duplicated_type_is_named(tmp_path):
     qc = spoiled(tmp_path, "duplicated type")
-    assert tripped(qc) - {"markers"} == {"similar_types"}
+    assert tripped(qc) - {"markers"} == {"similar_types", "self_test"}
     assert f"'Twin' and '{scenarios.simulation()[2]}'" in qc["checks"]["similar_types"]["reason"]
 
 
@@ -73,7 +73,7 @@ def test_an_extension_without_new_sections_keeps_the_measures(sound, tmp_path):
     results = runs.finish(runs.merge(tmp_path))
     old, new = runs.judge(sound), runs.judge(tmp_path)
     assert [each["background"] for each in new["sections"]] == [each["background"] for each in old["sections"]]
-    assert new["checks"]["new_sections"]["status"] == "pass"
+    assert new["checks"]["new_sections"]["status"] == "not_measured"
     assert len(AtlasFile(results / "atlas.h5ad").obs) == before.plan.n_spots
 
 

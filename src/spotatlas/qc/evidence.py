@@ -17,7 +17,7 @@ from spotatlas.qc.cell_types import find_markers, measure_types
 from spotatlas.qc.checks.outlying_sections import compare_sections
 from spotatlas.qc.pseudobulk import Writer
 from spotatlas.qc.tally import Tally
-from spotatlas.qc.unexplained import SEARCHED_SPOTS, GeneGroup, Pattern, find_patterns, is_unexplained
+from spotatlas.qc.unexplained import BEYOND_CHANCE, SEARCHED_SPOTS, GeneGroup, Pattern, find_patterns, strength_limit
 
 log = logging.getLogger(__name__)
 _MOST_GROUPS = 4  # for each assay
@@ -63,7 +63,7 @@ def _collect_assay(
     symbols = shown_names(signature_genes(planned.signatures.loc[genes])).to_numpy()
     sample = spots.sample(min(len(spots), SEARCHED_SPOTS), random_state=planned.plan.seed).sort_index()
     found = find_patterns(list(model.explain(sample)))
-    patterns = [pattern for pattern in found if is_unexplained(pattern)][:_MOST_GROUPS]
+    patterns = [pattern for pattern in found if pattern.strength > BEYOND_CHANCE][:_MOST_GROUPS]
 
     markers = find_markers(profiles)
     is_marker = np.column_stack([np.isin(np.arange(len(genes)), own) for own in markers]).astype(np.float32)
@@ -87,20 +87,28 @@ def _collect_assay(
     marker_shares = marker_counts[spots.index] / spots["total"].to_numpy(np.float32)[:, None]
     places = pd.DataFrame(atlas.coordinates[spots.index], spots.index, ["x", "y"]).assign(section=spots["section"])
     types = measure_types(profiles, model.abundance[spots.index], deviations, marker_shares, places, atlas.cell_types)
+    marked = {gene: name for name, own in zip(atlas.cell_types, markers, strict=True) for gene in symbols[own]}
     return Evidence(
         pd.DataFrame(rows),
         types.assign(assay=assay, markers=[list(symbols[own[:8]]) for own in markers]),
         np.sum(histograms, axis=0),
         found[0].strength if found else np.nan,
-        list(_describe(patterns, excess, spots, symbols)),
+        list(_describe(patterns, excess, spots, symbols, marked, strength_limit(found))),
         list(excess),
     )
 
 
 def _describe(
-    patterns: list[Pattern], excess: np.ndarray, spots: pd.DataFrame, symbols: np.ndarray
+    patterns: list[Pattern],
+    excess: np.ndarray,
+    spots: pd.DataFrame,
+    symbols: np.ndarray,
+    marked: dict[str, str],
+    limit: float,
 ) -> Iterable[GeneGroup]:
     for pattern, values in zip(patterns, excess, strict=True):
         peaks = pd.Series(values[spots.index], spots.index).groupby(spots["section"], observed=True).quantile(0.95)
         genes, sections = list(symbols[pattern.columns]), list(peaks.nlargest(3).index)
-        yield GeneGroup(spots["assay"].iloc[0], genes, pattern.coherence, pattern.fold, sections)
+        known = {gene: marked[gene] for gene in genes if gene in marked}
+        assay, stands_out = spots["assay"].iloc[0], pattern.strength > limit
+        yield GeneGroup(assay, genes, pattern.coherence, pattern.fold, sections, stands_out, known)

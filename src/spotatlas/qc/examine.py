@@ -81,7 +81,7 @@ def _judge(
     rounds = measure_rounds(planned, model.abundance, globals_files)
     checks = [
         check_convergence(trainings),
-        check_reference_fit(evidence.sections, evidence.groups, evidence.strongest_pattern),
+        check_reference_fit(evidence.groups, evidence.strongest_pattern),
         check_background(evidence.sections, is_held_down=all(assay.priors == "tuned" for assay in planned.plan.assays)),
         check_spot_totals(atlas),
         check_outliers(evidence.sections),

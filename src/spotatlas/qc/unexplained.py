@@ -18,6 +18,7 @@ _LEAST_SPOTS = 30
 _OVERDISPERSION, _LARGEST_RESIDUAL = 0.1, 10
 _TOP_SHARE = 0.1
 _CHANCE = 15  # over the number of spots: the coherence that the search finds in noise
+BEYOND_CHANCE, _TIMES_USUAL, _BEYOND_SOUND_TISSUE = 0.22, 5, 1.0  # strengths; docs/checks.md has the data
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,12 @@ class GeneGroup:
     coherence: float
     fold: float
     sections: list[str]  # where it is strongest
+    stands_out: bool  # from what sound tissue shows
+    markers_of: dict[str, str]  # for those of its genes that mark a type of the reference
 
 
 def find_patterns(sample: Sequence[SpotBlock]) -> list[Pattern]:
-    """The distinct candidates, strongest first. Most are chance; `is_unexplained` tells."""
+    """The distinct candidates, strongest first. Most are chance."""
     n_spots = sum(len(block.rows) for block in sample)
     if n_spots < _LEAST_SPOTS:
         return []
@@ -67,8 +70,10 @@ def find_patterns(sample: Sequence[SpotBlock]) -> list[Pattern]:
     return distinct
 
 
-def is_unexplained(pattern: Pattern) -> bool:
-    return pattern.strength > 0.22
+def strength_limit(patterns: Sequence[Pattern]) -> float:
+    """Real tissue always has groups, as cells of one type differ. A missing type stands out from the third strongest."""
+    usual = patterns[2].strength if len(patterns) > 2 else 0
+    return float(np.clip(_TIMES_USUAL * usual, BEYOND_CHANCE, _BEYOND_SOUND_TISSUE))
 
 
 def _residuals(block: SpotBlock, genes: np.ndarray | slice = slice(None)) -> np.ndarray:
