@@ -71,7 +71,7 @@ def find_patterns(sample: Sequence[SpotBlock]) -> list[Pattern]:
 
 
 def strength_limit(patterns: Sequence[Pattern]) -> float:
-    """Real tissue always has groups, as cells of one type differ. A missing type stands out from the third strongest."""
+    """Real tissue always has groups, as cells of one type differ. A missing type's is far above the third one."""
     usual = patterns[2].strength if len(patterns) > 2 else 0
     return float(np.clip(_TIMES_USUAL * usual, BEYOND_CHANCE, _BEYOND_SOUND_TISSUE))
 
