@@ -19,10 +19,9 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
-import psutil
 from anndata import AnnData
 from matplotlib import colormaps
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import CDPSession, Page, sync_playwright
 
 from benchmarks import runs, scenarios
 from spotatlas.atlas.reader import AtlasFile
@@ -41,9 +40,7 @@ _CHANGE = """async ([id, value]) => {
   Object.assign(document.getElementById(id), { value }).dispatchEvent(new Event("change"));
   do await new Promise(requestAnimationFrame); while (document.querySelector("[aria-busy=true]"));
   await new Promise(setTimeout); // the frame is painted
-  const seconds = (performance.now() - start) / 1000;
-  while (document.querySelector(".tile.due")) await new Promise(requestAnimationFrame);
-  return seconds;
+  return (performance.now() - start) / 1000;
 }"""
 _PAN = """async (frames) => {
   const [canvas, times] = [document.querySelector("#first-map canvas"), []];
@@ -99,10 +96,11 @@ def write_report(folder: Path) -> str:
     return f"{size:.1f} MB, written in {time.process_time() - start:.0f} s of CPU and {peak_kib * 1024 / 1e9:.2f} GB"
 
 
-def browser_cpu() -> float:
-    """Seconds so far, in all of Chromium's processes. Unlike the clock's, they hardly grow on a busy machine."""
-    own = [child for child in psutil.Process().children(recursive=True) if "chrom" in child.name()]
-    return sum(sum(process.cpu_times()[:2]) for process in own)
+def page_cpu(meter: CDPSession) -> float:
+    """Seconds so far in the page's main thread. Unlike the clock's, they hardly grow on a busy machine."""
+    return next(
+        each["value"] for each in meter.send("Performance.getMetrics")["metrics"] if each["name"] == "TaskDuration"
+    )
 
 
 def visit(page: Page, view: str) -> None:
@@ -111,16 +109,21 @@ def visit(page: Page, view: str) -> None:
     page.wait_for_selector("#viewer[aria-busy=false]")
 
 
-def time_changes(page: Page, menu: str, values: list[str]) -> str:
-    seconds = [page.evaluate(_CHANGE, [menu, value]) for value in values]
-    return f"another {menu}: {np.median(seconds):.2f} s at the median of {len(values)}, {max(seconds):.2f} s at most"
+def time_changes(page: Page, meter: CDPSession, menu: str, values: list[str]) -> str:
+    """The gallery is still being drawn meanwhile, as it is for a quick reader."""
+    seconds, cpu = [], []
+    for value in values:
+        before = page_cpu(meter)
+        seconds.append(page.evaluate(_CHANGE, [menu, value]))
+        cpu.append(page_cpu(meter) - before)
+    return f"another {menu}, at the median of {len(values)}: {np.median(seconds):.2f} s, {np.median(cpu):.2f} s of CPU"
 
 
-def time_panning(page: Page, zoom: float) -> str:
+def time_panning(page: Page, meter: CDPSession, zoom: float) -> str:
     visit(page, f"zoom={zoom}_0.5_0.5")
-    cpu = browser_cpu()
-    gaps = np.diff(page.evaluate(_PAN, 60))
-    each = 1000 * (browser_cpu() - cpu) / len(gaps)
+    cpu = page_cpu(meter)
+    gaps = np.diff(page.evaluate(_PAN, 30))
+    each = 1000 * (page_cpu(meter) - cpu) / len(gaps)
     return f"panning both maps at {zoom}x: {1000 / gaps.mean():.0f} frames a second, {each:.0f} ms of CPU for each"
 
 
@@ -147,17 +150,20 @@ def time_page(kind: str, results: Path) -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.set_default_timeout(300_000)
-        start, cpu = time.perf_counter(), browser_cpu()
+        page.screenshot()  # the browser itself has started
+        meter = page.context.new_cdp_session(page)
+        meter.send("Performance.enable", {"timeDomain": "threadTicks"})
+        start = time.perf_counter()
         page.goto((results / "report.html").as_uri(), wait_until="commit")
         page.wait_for_selector("#viewer[aria-busy=false]")
-        seconds = time.perf_counter() - start
-        print(f"first screen, with its maps: {seconds:.1f} s, {browser_cpu() - cpu:.1f} s of CPU")
+        print(f"first screen, with its maps: {time.perf_counter() - start:.1f} s, {page_cpu(meter):.1f} s of CPU")
+        page.wait_for_load_state()
         visit(page, "")
-        print(time_changes(page, "map", [f"type:{name}" for name in atlas.cell_types[:5]]))
+        print(time_changes(page, meter, "map", [f"type:{name}" for name in atlas.cell_types[:5]]))
         if kind == "sections":
-            print(time_changes(page, "section", list(atlas.sections)[1:6]))
+            print(time_changes(page, meter, "section", list(atlas.sections)[1:6]))
         else:
-            print(*(time_panning(page, zoom) for zoom in (1.2, 4, 30)), count_drawn_bins(page, atlas), sep="\n")
+            print(*(time_panning(page, meter, zoom) for zoom in (1.2, 4, 30)), count_drawn_bins(page, atlas), sep="\n")
         start = time.perf_counter()
         page.press("#first-map canvas", "Enter")
         page.wait_for_selector("#readout .barcode")

@@ -16,7 +16,7 @@ from spotatlas.report.shares import TENTHS_BELOW, Shares, encode
 from spotatlas.report.stain import pack_stain
 
 # In characters. The stains take what the spots leave, but never less than their own room.
-ROOM, ROOM_OF_STAINS = 26e6, 3e6
+ROOM, ROOM_OF_STAINS = 26e6, 1.5e6
 MOST_VALUES = 100e6  # spots x types. Beyond it a browser could not open the page, so it gets a sample of the spots.
 _TOP = 0.995  # the quantile at which a colour scale ends
 _COMMON = 0.1  # whole percents still make a map of a type whose scale reaches this

@@ -11,12 +11,20 @@ function once(key, make) {
   return kept.get(key);
 }
 
-const packed = ({ number }) => once(`${number}`, () => JSON.parse(byId(`section-${number}`).textContent));
+// A section's text is whole once the browser has read on past it.
+async function arrived(id) {
+  while (document.readyState === "loading" && !byId(id)?.nextElementSibling) await new Promise((resolve) => setTimeout(resolve, 20));
+  return byId(id);
+}
+
+const packed = ({ number }) => once(`${number}`, async () => JSON.parse((await arrived(`section-${number}`)).textContent));
 
 // null if the section has no such column.
 export function column(section, name, decode = unpack) {
-  const text = packed(section).columns[name];
-  return once(`${section.number} ${name}`, async () => (text ? decode(text, section.count) : null));
+  return once(`${section.number} ${name}`, async () => {
+    const text = (await packed(section)).columns[name];
+    return text ? decode(text, section.count) : null;
+  });
 }
 
 // Typed arrays' own `from` is several times slower.
@@ -61,7 +69,7 @@ export async function shares(section, type) {
 export function stain(section) {
   return once(`${section.number} stain`, async () => {
     if (!section.hasStain) return null;
-    const { webp, box } = packed(section).stain;
+    const { webp, box } = (await packed(section)).stain;
     return { image: await createImageBitmap(new Blob([fromBase64(webp)], { type: "image/webp" })), box };
   });
 }
