@@ -33,7 +33,8 @@ def estimate_expression(abundance: np.ndarray, blocks: Iterable[sparse.csr_matri
     inverse = np.linalg.inv(gram + np.diag(1e-9 * np.diag(gram)))
     solver = weighted @ inverse  # spots x types: each level is a weighted sum of the counts
 
-    sums, squares, seen, start = np.zeros(1), np.zeros(1), np.zeros(1, int), 0
+    sums, squares, start = np.zeros(1), np.zeros(1), 0
+    seen: np.ndarray = np.zeros(1, int)
     factors = np.hstack([solver, abundance, np.ones((n_spots, 1))])
     for block in blocks:
         counts = block.T.tocsr().astype(float)  # by gene, each sum stays in the cache
