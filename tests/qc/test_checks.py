@@ -19,7 +19,7 @@ from spotatlas.qc.checks.outlying_sections import compare_sections
 from spotatlas.qc.checks.reference_fit import check_reference_fit
 from spotatlas.qc.checks.resources import check_resources
 from spotatlas.qc.training import Training
-from spotatlas.qc.unexplained import GeneGroup, Pattern, strength_limit
+from spotatlas.qc.unexplained import GeneGroup, Pattern, stands_out
 
 GIB = 2**30
 
@@ -242,12 +242,18 @@ def test_a_gene_that_an_assay_lacks_is_missing_from_the_pseudobulk_and_not_zero(
 
 
 @pytest.mark.parametrize(
-    ("strengths", "stands_out"),
-    [([0.68, 0.54, 0.38], False), ([1.78, 1.01, 0.76], True), ([0.34, 0.03, 0], True), ([0.1, 0, 0], False)],
+    ("strengths", "beyond", "expected"),
+    [
+        ([0.68, 0.54, 0.38], 0.3, False),
+        ([0.69, 0.69, 0.51], 9, True),
+        ([2.5, 1.01, 0.76], 0.5, True),
+        ([0.34, 0.03, 0], 1.3, True),
+        ([0.1, 0, 0], 1, False),
+    ],
 )
-def test_a_gene_group_is_judged_against_its_tissues_other_groups(strengths, stands_out):
-    limit = strength_limit([Pattern(np.arange(12), strength, 2) for strength in strengths])
-    assert (strengths[0] > limit) == stands_out
+def test_a_gene_group_is_judged_against_sound_tissue(strengths, beyond, expected):
+    patterns = [Pattern(np.arange(12), strength, 2, beyond) for strength in strengths]
+    assert stands_out(patterns[0], patterns) == expected
 
 
 @pytest.mark.parametrize(("n_markers", "advice"), [(1, "express KRT19, TFF3, CKB, and"), (3, "mostly marks 'Cancer'")])

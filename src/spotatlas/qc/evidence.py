@@ -17,7 +17,7 @@ from spotatlas.qc.cell_types import find_markers, measure_types
 from spotatlas.qc.checks.outlying_sections import compare_sections
 from spotatlas.qc.pseudobulk import Writer
 from spotatlas.qc.tally import Tally
-from spotatlas.qc.unexplained import BEYOND_CHANCE, SEARCHED_SPOTS, GeneGroup, Pattern, find_patterns, strength_limit
+from spotatlas.qc.unexplained import BEYOND_CHANCE, SEARCHED_SPOTS, GeneGroup, Pattern, find_patterns, stands_out
 
 log = logging.getLogger(__name__)
 _MOST_GROUPS = 4  # for each assay
@@ -62,8 +62,9 @@ def _collect_assay(
     genes, profiles = planned.selection.genes[assay], model.profiles(spots)
     symbols = shown_names(signature_genes(planned.signatures.loc[genes])).to_numpy()
     sample = spots.sample(min(len(spots), SEARCHED_SPOTS), random_state=planned.plan.seed).sort_index()
-    found = find_patterns(list(model.explain(sample)))
-    patterns = [pattern for pattern in found if pattern.strength > BEYOND_CHANCE][:_MOST_GROUPS]
+    found = find_patterns(list(model.explain(sample)), planned.assay_signatures(assay))
+    real = [pattern for pattern in found if pattern.strength > BEYOND_CHANCE]
+    patterns = sorted(real, key=lambda pattern: not stands_out(pattern, found))[:_MOST_GROUPS]
 
     markers = find_markers(profiles)
     is_marker = np.column_stack([np.isin(np.arange(len(genes)), own) for own in markers]).astype(np.float32)
@@ -93,7 +94,7 @@ def _collect_assay(
         types.assign(assay=assay, markers=[list(symbols[own[:8]]) for own in markers]),
         np.sum(histograms, axis=0),
         found[0].strength if found else np.nan,
-        list(_describe(patterns, excess, spots, symbols, marked, strength_limit(found))),
+        list(_describe(patterns, excess, spots, symbols, marked, found)),
         list(excess),
     )
 
@@ -104,11 +105,11 @@ def _describe(
     spots: pd.DataFrame,
     symbols: np.ndarray,
     marked: dict[str, str],
-    limit: float,
+    found: list[Pattern],
 ) -> Iterable[GeneGroup]:
     for pattern, values in zip(patterns, excess, strict=True):
         peaks = pd.Series(values[spots.index], spots.index).groupby(spots["section"], observed=True).quantile(0.95)
         genes, sections = list(symbols[pattern.columns]), list(peaks.nlargest(3).index)
         known = {gene: marked[gene] for gene in genes if gene in marked}
-        assay, stands_out = spots["assay"].iloc[0], pattern.strength > limit
-        yield GeneGroup(assay, genes, pattern.coherence, pattern.fold, sections, stands_out, known)
+        assay, is_notable = spots["assay"].iloc[0], stands_out(pattern, found)
+        yield GeneGroup(assay, genes, pattern.coherence, pattern.fold, sections, is_notable, known)

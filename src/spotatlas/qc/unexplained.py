@@ -26,6 +26,7 @@ class Pattern:
     columns: np.ndarray  # of the assay's genes
     coherence: float  # mean correlation of their residuals, beyond chance
     fold: float  # observed over expected counts, in the tenth of the spots where they are most in excess
+    beyond: float  # their median share of the tissue's counts, over the highest that any one type has
 
     @property
     def strength(self) -> float:
@@ -48,8 +49,8 @@ class GeneGroup:
     markers_of: dict[str, str]  # for those of its genes that mark a type of the reference
 
 
-def find_patterns(sample: Sequence[SpotBlock]) -> list[Pattern]:
-    """The distinct candidates, strongest first. Most are chance."""
+def find_patterns(sample: Sequence[SpotBlock], signatures: np.ndarray) -> list[Pattern]:
+    """The distinct candidates, strongest first. Most are chance. `signatures` is genes x types."""
     n_spots = sum(len(block.rows) for block in sample)
     if n_spots < _LEAST_SPOTS:
         return []
@@ -57,12 +58,15 @@ def find_patterns(sample: Sequence[SpotBlock]) -> list[Pattern]:
     candidates = np.argsort(-misfit)[:_CANDIDATES]
     correlation = _correlation(sample, candidates, n_spots)
     _, vectors = eigh(correlation, subset_by_index=(len(candidates) - _PATTERNS, len(candidates) - 1))
+    totals = np.sum([np.asarray(block.counts.sum(axis=0)).ravel() for block in sample], axis=0)
+    beyond = totals / totals.sum() / (signatures / signatures.sum(axis=0)).max(axis=1).clip(1e-9)
     patterns = []
     for loadings in (*vectors.T, *-vectors.T):
         members = np.argsort(-loadings)[:_GROUP_SIZE]
         coherence = correlation[np.ix_(members, members)][np.triu_indices(_GROUP_SIZE, 1)].mean()
         columns = candidates[members]
-        patterns.append(Pattern(columns, max(0.0, float(coherence) - _CHANCE / n_spots), _fold(sample, columns)))
+        coherence = max(0.0, float(coherence) - _CHANCE / n_spots)
+        patterns.append(Pattern(columns, coherence, _fold(sample, columns), float(np.median(beyond[columns]))))
     distinct: list[Pattern] = []
     for pattern in sorted(patterns, key=lambda each: -each.strength):
         if all(np.isin(pattern.columns, other.columns).mean() < 1 / 4 for other in distinct):
@@ -70,10 +74,12 @@ def find_patterns(sample: Sequence[SpotBlock]) -> list[Pattern]:
     return distinct
 
 
-def strength_limit(patterns: Sequence[Pattern]) -> float:
-    """Real tissue always has groups, as cells of one type differ. A missing type's is far above the third one."""
-    usual = patterns[2].strength if len(patterns) > 2 else 0
-    return float(np.clip(_TIMES_USUAL * usual, BEYOND_CHANCE, _BEYOND_SOUND_TISSUE))
+def stands_out(pattern: Pattern, among: Sequence[Pattern]) -> bool:
+    """Real tissue always has groups, as cells of one type differ. A missing type's is far stronger than the third
+    strongest, or than any in sound tissue. That takes less if no type of the reference has so much of its genes."""
+    usual = among[2].strength if len(among) > 2 else 0
+    weighted = pattern.strength * np.log2(max(2, pattern.beyond))
+    return bool(pattern.strength > max(BEYOND_CHANCE, _TIMES_USUAL * usual) or weighted > _BEYOND_SOUND_TISSUE)
 
 
 def _residuals(block: SpotBlock, genes: np.ndarray | slice = slice(None)) -> np.ndarray:
