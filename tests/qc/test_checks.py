@@ -248,6 +248,7 @@ def test_a_gene_that_an_assay_lacks_is_missing_from_the_pseudobulk_and_not_zero(
         ([0.69, 0.69, 0.51], 9, True),
         ([2.5, 1.01, 0.76], 0.5, True),
         ([0.34, 0.03, 0], 1.3, True),
+        ([0.34, 0.03, 0], 0.3, False),
         ([0.1, 0, 0], 1, False),
     ],
 )

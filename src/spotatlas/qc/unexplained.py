@@ -19,6 +19,7 @@ _OVERDISPERSION, _LARGEST_RESIDUAL = 0.1, 10
 _TOP_SHARE = 0.1
 _CHANCE = 15  # over the number of spots: the coherence that the search finds in noise
 BEYOND_CHANCE, _TIMES_USUAL, _BEYOND_SOUND_TISSUE = 0.22, 5, 1.0  # strengths; docs/checks.md has the data
+_WITHIN_ONE_TYPE = 0.5  # below this `beyond`, some cells of a known type can hold all those counts
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,12 @@ def find_patterns(sample: Sequence[SpotBlock], signatures: np.ndarray) -> list[P
 
 
 def stands_out(pattern: Pattern, among: Sequence[Pattern]) -> bool:
-    """Real tissue always has groups, as cells of one type differ. A missing type's is far stronger than the third
-    strongest, or than any in sound tissue. That takes less if no type of the reference has so much of its genes."""
+    """Real tissue always has groups, as cells of one type differ. A missing type's group is stronger than those of any
+    sound tissue, which takes less if no type has so much of its genes. Or it is far ahead of its own tissue's."""
+    if pattern.strength * np.log2(max(2, pattern.beyond)) > _BEYOND_SOUND_TISSUE:
+        return True
     usual = among[2].strength if len(among) > 2 else 0
-    weighted = pattern.strength * np.log2(max(2, pattern.beyond))
-    return bool(pattern.strength > max(BEYOND_CHANCE, _TIMES_USUAL * usual) or weighted > _BEYOND_SOUND_TISSUE)
+    return pattern.beyond > _WITHIN_ONE_TYPE and pattern.strength > max(BEYOND_CHANCE, _TIMES_USUAL * usual)
 
 
 def _residuals(block: SpotBlock, genes: np.ndarray | slice = slice(None)) -> np.ndarray:
