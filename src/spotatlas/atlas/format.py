@@ -40,6 +40,7 @@ class SignatureOrigin(BaseModel):
     method: str  # a value of `reference.method`; `given` for a table, `unknown` if an atlas did not record it
     effects: list[str] = []  # the reference's columns that were regressed out
     gene_filter: dict[str, float] = {}
+    drops_noisy: bool = False  # the filter also asked for enough counts in some type
     spares_panel: bool = False  # the filter let a small panel's genes through
 
     @classmethod

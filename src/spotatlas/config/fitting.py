@@ -32,7 +32,8 @@ class MappingModel(Group):
     """How even RNA detection is within a section: 20 allows much technical variation, 200 little."""
     priors: Annotated[Literal["cell2location", "tuned"], ANY_CASE] = "cell2location"
     """`cell2location`: that package's own priors. `tuned`: those that did best on real tissue with known cells. They
-    expect fewer types in a spot and next to no background, and the gene filter spares a panel of up to 2,000 genes."""
+    expect fewer types in a spot and next to no background, and the gene filter drops genes that the reference
+    barely measured, but spares a panel of up to 2,000."""
     assays: dict[str, AssayPriors] = Field(default={})
     """Other priors for some of the sample sheet's assays, as in `{HD: {cells_per_spot: 1.5}}`."""
     engine: Annotated[Literal["fused", "cell2location"], ANY_CASE] = "fused"

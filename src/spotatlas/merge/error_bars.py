@@ -53,7 +53,7 @@ def error_bars(planned: PlannedAtlas, estimates: Estimates, cells: HeldOutCells 
     if planned.extended and planned.extended.self_test is not None:
         for bound, key in zip(bounds, INTERVAL_KEYS, strict=True):
             bound[estimates.is_old] = planned.extended.values(key)[estimates.old_rows]
-    return ErrorBars(*bounds, pd.concat(tests.values(), ignore_index=True))
+    return ErrorBars(bounds[0], bounds[1], pd.concat(tests.values(), ignore_index=True))
 
 
 def _self_test(planned: PlannedAtlas, model: FittedModel, cells: HeldOutCells | None) -> pd.DataFrame:

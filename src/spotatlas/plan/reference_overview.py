@@ -54,7 +54,7 @@ class ReferenceOverview:
             summary.genes,
             summary.cluster_means().T,
             SignatureOrigin.estimated(method, reference.batch, reference.covariates, genes.model_dump()).model_copy(
-                update={"spares_panel": bool(summary.spared)}
+                update={"drops_noisy": summary.spared is not None, "spares_panel": bool(summary.spared)}
             ),
             digest(summary.cluster_means()) if method == "means" else digest(summary.fingerprint(), method, seed),
             summary.removed_genes,

@@ -64,7 +64,7 @@ def _contrasts(comparisons: list[dict[str, Any]], rate: float) -> list[dict[str,
     """The rows of each contrast, surest first, and the log2 fold that its axis must reach."""
     tested = []
     # A column that has a different value for every section gets one refusal, not one for each.
-    refused: dict[tuple[str | None, ...], dict[str, Any]] = {}
+    refused: dict[tuple[object, ...], dict[str, Any]] = {}
     for _, group in groupby(comparisons, lambda row: [row.get(key) for key in _SAME_CONTRAST]):
         rows = list(group)
         types = sorted((row for row in rows if row["p_value"] is not None), key=itemgetter("p_value"))

@@ -8,6 +8,7 @@ from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis
 from spotatlas.core.messages import counted
 from spotatlas.engine.priors import model_arguments
+from spotatlas.inputs.reference.gene_filter import LEAST_COUNTS
 from spotatlas.plan.schema import Plan
 from spotatlas.report.analysis_methods import REFERENCES, describe_analysis
 
@@ -65,6 +66,7 @@ def _signatures(origin: SignatureOrigin) -> str:
         f"Signatures were estimated from the single-cell reference {_SIGNATURES[origin.method]}"
         f"{', adjusting for ' + ', '.join(origin.effects) if origin.effects else ''}, after filtering genes "
         f"({', '.join(f'{name} {origin.gene_filter[name]:g}' for name in cutoffs)}"
+        f"{f'; at least {LEAST_COUNTS} counts in one type, or a marker of one' if origin.drops_noisy else ''}"
         f"{'; mitochondrial genes removed' if origin.gene_filter['drop_mitochondrial'] else ''})"
         f"{', which was not applied to the genes of the spatial panel' if origin.spares_panel else ''}."
     )

@@ -13,7 +13,8 @@ import torch.nn.functional as F
 from numba.extending import intrinsic
 from torch import Tensor
 
-Array, f32 = np.ndarray, np.float32
+Array = np.ndarray
+f32 = np.float32
 _PIECE = 2**13  # entries that a thread takes at a time
 _inner = numba.njit(error_model="numpy", _nrt=False, forceinline=True, fastmath={"contract"})
 _threaded = numba.njit(error_model="numpy", parallel=True, cache=True)

@@ -22,6 +22,7 @@ from spotatlas.inputs.genes.names import dates_among, is_mitochondrial, row_name
 from spotatlas.inputs.genes.unmeasured import blank_note, filled_note
 from spotatlas.inputs.matrices.count_scan import CountScan
 from spotatlas.inputs.reference.cells import ReferenceCells, open_cells
+from spotatlas.inputs.reference.gene_filter import is_well_measured, passes_filter
 from spotatlas.inputs.reference.held_out import HeldOutCells, choose_held_out
 from spotatlas.inputs.reference.merged_studies import Detections
 from spotatlas.inputs.sections.store import SectionStore
@@ -45,8 +46,8 @@ class ReferenceSummary:
     """Groups x genes."""
     histogram: tuple[np.ndarray, np.ndarray, np.ndarray]
     """A gene's position, a non-zero count, and the number of cells that have that count of that gene."""
-    spared: list[str]
-    """The symbols and IDs of the genes that were kept only for being in a panel."""
+    spared: list[str] | None
+    """The symbols and IDs of the genes that were kept only for being in a panel. None without tuned priors."""
     removed_genes: dict[str, int]
     left_out_types: dict[str, str]
     warnings: list[str]
@@ -84,9 +85,9 @@ class ReferenceSummary:
 
 @stage
 def check_reference(*, sections: list[Path], summary: Path, held_out: Path, reference: Reference, genes: Genes) -> None:
-    """`sections` holds the store's index if the filter is to spare the genes of small panels."""
+    """`sections` holds the store's index under tuned priors, whose filter spares the genes of small panels."""
     with open_cells(reference) as cells:
-        made, columns = summarise(cells, genes, _panel_genes(SectionStore(sections[0])) if sections else ())
+        made, columns = summarise(cells, genes, _panel_genes(SectionStore(sections[0])) if sections else None)
         types = cells.groups.obs["label"].cat.codes.to_numpy(np.int64)
         chosen = choose_held_out(types)
         counts = cells.read(cells.groups.rows[chosen], columns)
@@ -104,7 +105,7 @@ def summarise_reference(reference: Reference, genes: Genes) -> ReferenceSummary:
         return summarise(cells, genes)[0]
 
 
-def load_reference_cells(reference: Reference, genes: Genes, spared: Collection[str] = ()) -> "AnnData":
+def load_reference_cells(reference: Reference, genes: Genes, spared: Collection[str] | None = None) -> "AnnData":
     """The cells and genes of the summary, in memory, for cell2location's own training loop."""
     from anndata import AnnData  # slow to import, and the plan does without
 
@@ -117,9 +118,12 @@ def load_reference_cells(reference: Reference, genes: Genes, spared: Collection[
 
 
 def summarise(
-    file: ReferenceCells, settings: Genes, spared: Collection[str] = ()
+    file: ReferenceCells, settings: Genes, spared: Collection[str] | None = None
 ) -> tuple[ReferenceSummary, np.ndarray]:
-    """The summary, and its genes' columns in the file. A gene in `spared` passes the filter if any cell has it."""
+    """The summary, and its genes' columns in the file.
+
+    With `spared`, the filter is that of tuned priors: stricter, but a gene named there passes if any cell has it.
+    """
     cells, counts = file.groups, file.counts
     codes = np.column_stack([cells.obs[key].cat.codes.to_numpy(np.int64) for key in cells.obs])
     groups, group_of_cell, n_cells = np.unique(codes, axis=0, return_inverse=True, return_counts=True)
@@ -140,8 +144,11 @@ def summarise(
         warnings.append(f"{file.path}: fractional counts were rounded to whole numbers.")
     n_detected = np.asarray(histogram.sum(axis=1)).ravel()
     features = counts.genes.index.to_numpy()
-    expressed = _passes_filter(n_detected, sums.sum(axis=0), len(cells.rows), settings)[features]
-    is_spared = counts.genes[["symbol", "id"]].isin(spared).any(axis=1).to_numpy()
+    expressed = passes_filter(n_detected, sums.sum(axis=0), len(cells.rows), settings)[features]
+    if spared is not None:
+        by_type = (groups[:, 0] == np.unique(groups[:, 0])[:, None]) @ sums
+        expressed &= is_well_measured(by_type[:, features], expressed)
+    is_spared = counts.genes[["symbol", "id"]].isin(spared or ()).any(axis=1).to_numpy()
     saved = is_spared & (n_detected[features] > 0) & ~expressed
     expressed |= saved
     mitochondrial = is_mitochondrial(counts.genes) & settings.drop_mitochondrial
@@ -181,6 +188,7 @@ def summarise(
             "type to reference.exclude_types."
         )
     tally = histogram[columns].tocoo()
+    saved_names = table[kept & saved][["symbol", "id"]].to_numpy().ravel()
     summary = ReferenceSummary(
         cell_types=cell_types.tolist(),
         genes=table[kept].reset_index(drop=True),
@@ -188,7 +196,7 @@ def summarise(
         n_cells=n_cells,
         sums=sums,
         histogram=(tally.row.astype(np.int64), tally.col.astype(np.int64), tally.data),
-        spared=[name for name in table[kept & saved][["symbol", "id"]].to_numpy().ravel() if name],
+        spared=None if spared is None else [name for name in saved_names if name],
         removed_genes=removed,
         left_out_types=cells.left_out_types,
         warnings=warnings,
@@ -242,12 +250,3 @@ def _check_values(file: ReferenceCells, scan: CountScan) -> None:
     if faults:
         where = f"in batch {listing(faults)}, " if len(faults) < len(batches) else ""
         raise UserError(f"{file.path}: {where}{slot} holds {next(iter(faults.values()))}. {scan.cure(cells.rows)}")
-
-
-def _passes_filter(n_detected: np.ndarray, totals: np.ndarray, n_cells: int, settings: Genes) -> np.ndarray:
-    """cell2location's `filter_genes`. It compares logarithms, and so must this to break ties the same way."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        common = np.log10(n_detected) > np.log10(n_cells * settings.cell_percentage_cutoff2)
-        seen = np.log10(n_detected) > np.log10(settings.cell_count_cutoff)
-        strong = np.log10(totals / n_detected) > np.log10(settings.nonz_mean_cutoff)
-    return common | (seen & strong)
