@@ -2,6 +2,7 @@ from pathlib import Path
 
 from snakemake.utils import min_version
 
+from spotatlas.runtime.declarations import refuse_own_outputs
 from spotatlas.runtime.jobs import failures, forget_failures
 from spotatlas.runtime.last_words import LastWords
 
@@ -38,6 +39,12 @@ rule all:
         "results/qc.json",
         "results/report.html",
         rules.export_tables.output,
+        # Or Snakemake would not make these again when they are deleted.
+        rules.analyse.output,
+        rules.examine.output,
+        "results/methods.txt",
+        "results/plan.txt",
+        "results/dropped_spots.csv",
 
 
 rule atlas:
@@ -45,6 +52,7 @@ rule atlas:
         "results/atlas.h5ad",
 
 
+without_traceback(refuse_own_outputs, settings, [path for each in workflow.rules for path in each.output])
 last_words = LastWords(report="results/report.html", qc="results/qc.json", pilot="results/pilot/pilot.html")
 
 

@@ -1,10 +1,12 @@
+import time
+
 from snakemake.exceptions import WorkflowError
 
 from spotatlas.config import MappingModel, SpotFiles, parse_settings
 from spotatlas.core.digests import stamp
 from spotatlas.core.errors import UserError
 from spotatlas.plan.schema import Plan
-from spotatlas.runtime.declarations import UserFiles, plain, refuse_own_outputs
+from spotatlas.runtime.declarations import UserFiles, plain
 
 
 def without_traceback(function, *args):
@@ -15,7 +17,6 @@ def without_traceback(function, *args):
 
 
 settings = without_traceback(parse_settings, config)
-without_traceback(refuse_own_outputs, settings, "results/atlas.h5ad", "results/signatures.csv")
 given = without_traceback(UserFiles, settings)
 
 SUMMARY = ["results/work/reference_summary.npz"] if settings.uses_cells else []
@@ -45,8 +46,11 @@ def declare_untracked(**values):
 
 
 def as_inputs(paths):
-    """Snakemake cannot have a brace in a file's name. A rule's `stamp` of users' files follows those too."""
-    return [path for path in paths if "{" not in path]
+    """Snakemake cannot have a brace in a file's name, nor a date in the future, as a zip from another time zone gives.
+
+    A rule's `stamp` of users' files follows those too.
+    """
+    return [path for path in paths if "{" not in path and Path(path).stat().st_mtime <= time.time()]
 
 
 def current_plan():

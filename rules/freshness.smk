@@ -4,18 +4,25 @@ from snakemake.io import IOFile
 
 from spotatlas.core.receipts import is_current
 from spotatlas.runtime.freshness import is_damaged, note_installation, store_is_damaged
+from spotatlas.runtime.replanning import note_fitted_plan
 
 # An input of every rule that does not train. It is renewed when spotatlas is, or when Snakemake's records are lost.
 INSTALLATION = ".snakemake/spotatlas-installation"
+FITTED_PLAN = ".snakemake/spotatlas-fitted-plan.json"
 if workflow.is_main_process:
     without_traceback(note_installation, Path(INSTALLATION))
+    note_fitted_plan(Path("results/plan.json"), work=Path("results/work"), note=Path(FITTED_PLAN))
 
 
 def again_if(has_fault, *outputs):
-    """An input function that adds no input, and has the rule run again if one of these outputs has the fault."""
+    """An input function that adds no input, and has the rule run again if one of these outputs is faulty or lost."""
+
+    def is_due(path):
+        # Behind a finished atlas, Snakemake would not miss the file, nor see any change in what it was made from.
+        return has_fault(path) if Path(path).exists() else Path("results/atlas.h5ad").exists()
 
     def check(wildcards):
-        workflow.dag.forcefiles.update(filter(has_fault, outputs))
+        workflow.dag.forcefiles.update(filter(is_due, outputs))
         return []
 
     return check

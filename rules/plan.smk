@@ -21,6 +21,8 @@ checkpoint plan_chunks:
     params:
         files=stamp(given.signatures + given.nuclei),
         memory="results/work/memory.json",
+        fitted_plan=FITTED_PLAN,
+        work=lambda wildcards, output: Path(output.selection).parent,
         first_release=lambda wildcards, output: Path(output.plan).parent,
         settings=declare(
             sheet=given.sheet,

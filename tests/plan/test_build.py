@@ -47,6 +47,16 @@ def test_the_plan_in_words_and_the_selection_on_disk(plan, tmp_path):
     pd.testing.assert_frame_equal(Selection.load(tmp_path / "selection.npz").spots, selection.spots)
 
 
+def test_signatures_that_are_scaled_to_one_total_are_said_to_give_shares_of_rna(tmp_path):
+    sheet = runs.write_sheet(tmp_path, [("A", make_section(TISSUE, 20)[:, 5:].copy())])
+    per_million = (1e6 * TISSUE.signatures / TISSUE.signatures.sum()).round(1)
+    scaled, means = (runs.plan(tmp_path, sheet, table).plan for table in (per_million, TISSUE.signatures))
+
+    assert "\nThe signatures are all scaled to one total, so the results are shares of RNA" in describe(scaled)
+    assert "shares of RNA" not in describe(means)
+    assert scaled.warnings == means.warnings
+
+
 @pytest.mark.parametrize(
     "changes", [{"mapping": {"engine": "cell2location"}}, {"chunking": {"globals": "independent"}}]
 )

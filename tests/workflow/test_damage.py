@@ -1,6 +1,8 @@
 """A damaged file, a full disk or a killed job costs neither the last results nor any training."""
 
+import os
 import shutil
+import time
 
 import anndata as ad
 import numpy as np
@@ -45,6 +47,42 @@ def test_a_truncated_plan_alone_is_made_again_and_trains_nothing(finished, tmp_p
     assert "plan_chunks" in project.due()
     assert not trained(project.run("atlas"))
     assert project.json("plan.json") == finished.json("plan.json")
+
+
+def test_what_was_deleted_is_made_again_and_hides_no_edit(finished, tmp_path):
+    project, path = finished.copy(tmp_path), tmp_path / "section0.h5ad"
+    lost = "plan.json", "work/sections/index.json", "work/reference_summary.npz"
+    for name in lost:
+        (project.results / name).unlink()
+    section = ad.read_h5ad(path)
+    section.obs["remark"] = "new"
+    section.write_h5ad(path)
+    os.utime(path, (1e9, 1e9))
+
+    assert not trained(project.run("atlas"))
+
+    assert all((project.results / name).exists() for name in lost)
+    assert project.atlas().obs["remark"].iloc[0] == "new"
+
+
+def test_a_deleted_table_is_made_again(finished, tmp_path):
+    project = finished.copy(tmp_path)
+    for name in ("tables/cells.csv", "pseudobulk.h5ad"):
+        (project.results / name).unlink()
+    assert project.due() == {"analyse", "examine", "export_tables", "report", "project"}
+
+
+def test_a_file_dated_in_the_future_is_read_once(finished, tmp_path):
+    project = finished.copy(tmp_path)
+    os.utime(tmp_path / "section0.h5ad", (time.time() + 9 * 3600,) * 2)
+    assert "ingest" in rules_in(project.run("plan"))
+    assert project.due("plan") <= {"plan"}
+
+
+def test_a_result_that_is_given_as_an_input_is_refused_and_kept(finished, tmp_path):
+    project = finished.copy(tmp_path).configure(spots={"exclude": "results/dropped_spots.csv"})
+    assert "spots.exclude is results/dropped_spots.csv, which this run would replace" in project.run(fails=True)
+    assert (project.results / "dropped_spots.csv").exists()
 
 
 def test_damage_inside_a_fit_is_named_with_a_cure_that_works(finished, tmp_path):

@@ -9,7 +9,9 @@ import pytest
 from benchmarks.measures import correlation, proportions
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.cli.simulate import make_section
+from spotatlas.config import parse_settings
 from spotatlas.core.errors import UserError
+from spotatlas.runtime.in_process import InProcessRun
 from tests.project import ROOT, Project
 
 STORED = ROOT / "tests/fixtures/format_1"
@@ -50,6 +52,16 @@ def test_a_new_section_leaves_the_old_estimates_bit_for_bit(project):
     first, second = AtlasFile(project.results / "atlas.h5ad").models
     assert (second.genes, second.priors, second.cells_factor) == (first.genes, first.priors, first.cells_factor)
     np.testing.assert_array_equal(second.sites["m_g"], first.sites["m_g"])
+
+
+def test_new_counts_of_an_old_section_do_not_pass_unnoticed(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    run, section = InProcessRun(parse_settings(project.config), project.results), ad.read_h5ad("section0.h5ad")
+    for factor in (1, 2):
+        section.X *= factor
+        section.write_h5ad("section0.h5ad")
+        run.plan()
+        assert ("the counts of 'old' have changed" in (project.results / "plan.txt").read_text()) == (factor == 2)
 
 
 @pytest.mark.slow

@@ -148,6 +148,15 @@ def test_the_kept_fits_outlive_a_new_plan_until_the_user_asks_for_pooled_ones(up
 
 
 @pytest.mark.slow
+def test_a_new_name_for_a_type_reuses_the_kept_regression_and_fits(stored, upgraded, tmp_path):
+    project = upgraded.copy(tmp_path).configure(reference={"rename_types": {"Type 03": "Type 03 {late}"}})
+    project.run("atlas")
+    assert all("reusing" in project.log(name) for name in ("fit_reference", "fit_globals/1", "fit_chunk/2"))
+    np.testing.assert_array_equal(project.atlas().obsm["cells"], stored.atlas().obsm["cells"])
+    assert list(project.atlas().obsm["cells"])[-1] == "Type 03 {late}"
+
+
+@pytest.mark.slow
 def test_upgrading_trains_nothing_also_without_the_checkpoints(stored, tmp_path):
     project = stored.copy(tmp_path)
     shutil.rmtree(project.results / "work/checkpoints")

@@ -48,7 +48,7 @@ def fit_reference(
     hardware: Hardware,
 ) -> None:
     made, cells = Plan.load(plan), ReferenceSummary.load(summary[0])
-    done = checkpoint_file(checkpoints, cells.fingerprint(), reference.method, str(made.seed)).with_suffix(".npy")
+    done = regression_checkpoint(checkpoints, cells, made)
     if done.exists():
         log.info("These cells were fitted with these settings before: reusing %s", done)
     else:
@@ -59,6 +59,12 @@ def fit_reference(
         values = np.load(done)
     write_signatures(_table(values, cells), signatures)
     write_receipt(receipt, signatures, made.signatures_fingerprint)
+
+
+def regression_checkpoint(checkpoints: Path, cells: ReferenceSummary, plan: Plan) -> Path:
+    """It holds types x genes."""
+    made_from = cells.fingerprint(), plan.signature_origin.method, str(plan.seed)
+    return checkpoint_file(checkpoints, *made_from).with_suffix(".npy")
 
 
 def _regress(cells: ReferenceSummary, reference: Reference, genes: Genes, hardware: Hardware, seed: int) -> np.ndarray:

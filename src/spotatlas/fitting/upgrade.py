@@ -15,6 +15,7 @@ from spotatlas.atlas.format import abundance_key
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.digests import digest
 from spotatlas.core.errors import UserError
+from spotatlas.core.files import atomic
 from spotatlas.core.logs import log
 from spotatlas.core.reading import reading_back
 from spotatlas.core.receipts import is_current, write_receipt
@@ -23,7 +24,7 @@ from spotatlas.engine.fit import Fit
 from spotatlas.engine.interface import Problem
 from spotatlas.fitting.checkpoints import checkpoint_file
 from spotatlas.fitting.planned import PlannedAtlas
-from spotatlas.fitting.signatures import untrained_signatures
+from spotatlas.fitting.signatures import regression_checkpoint, untrained_signatures
 from spotatlas.inputs.reference.summary import ReferenceSummary
 from spotatlas.inputs.tables.signature_table import read_signatures
 from spotatlas.plan.fingerprints import add_chunk_fingerprints
@@ -45,6 +46,8 @@ def keep_first_release_fits(*, plan: Path, selection: Path, sections: Path, summ
     try:
         if signatures.exists() and not receipt.exists() and _signatures_are_current(made, summary, results):
             _take_over(replace(PlannedAtlas.load(plan, selection, sections, signatures), plan=as_then), results)
+            if summary and made.signature_origin.method != "means":
+                _keep_regression(made, ReferenceSummary.load(summary[0]), results)
             write_receipt(receipt, signatures, made.signatures_fingerprint)
     except UserError as error:
         log.warning("The results of the earlier release cannot be read, and will be made again: %s", error)
@@ -90,6 +93,12 @@ def _signatures_are_current(plan: Plan, summary: list[Path], results: Path) -> b
     )
 
 
+def _keep_regression(plan: Plan, cells: ReferenceSummary, results: Path) -> None:
+    """That release had no checkpoint of it. A new name for a type would repeat it, and with it every fit."""
+    with atomic(regression_checkpoint(results / "work/checkpoints", cells, plan)) as partial:
+        np.save(partial, read_signatures(results / "signatures.csv").to_numpy(np.float32).T)
+
+
 def _keep_fits(planned: PlannedAtlas, name: str, results: Path, *, by_atlas: bool) -> None:
     assay, checkpoints = planned.plan.assay(name), results / "work/checkpoints"
 
@@ -116,7 +125,9 @@ def _atlas_agrees(planned: PlannedAtlas, name: str, results: Path) -> bool:
     if not all(path.exists() for path in [results / "atlas.h5ad", *files.values()]):
         return False
     atlas, assay, spots = AtlasFile(results / "atlas.h5ad"), plan.assay(name), planned.selection.spots
-    columns = ["section", "barcode", "chunk", "nuclei"]
+    if "signature_origin" in atlas.keys("uns/spotatlas"):  # a later release's, whose fits have their own receipts
+        return False
+    columns = ["section", "barcode", "assay", "chunk", "nuclei"]
     before = atlas.obs.rename(columns={"mapped_counts": "total"}).reindex(columns=[*columns, "total"])
     if not np.array_equal(before.astype(str), spots[[*columns, "total"]].astype(str)):
         return False

@@ -51,6 +51,7 @@ def plan_chunks(
     chunking: Chunking,
     seed: int,
     budget: Budget,
+    respells_genes: bool,
 ) -> None:
     """`summary` holds the reference's, unless the signatures are given."""
     extended = AtlasFile(mapping.extend) if mapping.extend else None
@@ -61,7 +62,9 @@ def plan_chunks(
     else:
         overview = ReferenceOverview.of_cells(summary[0], reference, genes, seed=seed)
     store = SectionStore(sections)
-    request = _Request(by_section(sheet), section_key, genes, min_counts, mapping, nuclei, chunking, seed, budget)
+    request = _Request(
+        by_section(sheet), section_key, genes, min_counts, mapping, nuclei, chunking, seed, budget, respells_genes
+    )
     made, chosen = _make_plan(request, store, overview, extended)
     add_fingerprints(made, chosen, overview, extended)
     chosen.save(selection)
@@ -82,6 +85,7 @@ class _Request:
     chunking: Chunking
     seed: int
     budget: Budget
+    respells_genes: bool
 
 
 def _make_plan(
@@ -158,6 +162,8 @@ def _make_plan(
         cell_types=reference.cell_types,
         reference=reference.file,
         signature_origin=reference.origin,
+        signatures_share_a_total=reference.shares_a_total,
+        respells_genes=request.respells_genes,
         signatures_fingerprint=reference.fingerprint,
         extends=request.mapping.extend,
         engine=request.mapping.engine,
@@ -177,7 +183,7 @@ def _make_plan(
             *reference.warnings,
             *dict.fromkeys(warning for match in matches.values() for warning in match.warnings),
             *nuclei_warnings,
-            *(extension_warnings(extended, store.names) if extended else []),
+            *(extension_warnings(extended, spots) if extended else []),
         ],
     )
     return plan, selection
@@ -228,7 +234,9 @@ def _match_assays(
             if extended and (earlier := extended.model_of(assay)):
                 matches[assay] = match_finished_genes(extended, earlier.genes, reference.genes, genes)
             else:
-                matches[assay] = match_genes(reference.genes, genes, reference_file=reference.file)
+                matches[assay] = match_genes(
+                    reference.genes, genes, reference_file=reference.file, respell=request.respells_genes
+                )
             reference.refuse_silent_types(matches[assay].names, assay)
         except UserError as error:
             problems += error.problems

@@ -20,6 +20,8 @@ def describe(plan: Plan) -> str:
         f"The {plan.engine} engine trains on {'a GPU' if plan.device == 'cuda' else 'the CPU'} "
         f"with {plan.memory_gb:g} GiB ({_MEMORY[plan.memory_source]}).",
     ]
+    if plan.signatures_share_a_total:
+        lines.append("The signatures are all scaled to one total, so the results are shares of RNA, not of cells.")
     if plan.n_dropped_spots:
         lines.append(f"Dropped: {counted(plan.n_dropped_spots, 'spot')}, listed in results/dropped_spots.csv.")
     lines += [f"Left out: the type '{name}' ({reason})." for name, reason in plan.left_out_types.items()]

@@ -40,7 +40,18 @@ def finished_chunks(extended: AtlasFile, spots: pd.DataFrame) -> pd.Series:
     return spots[key].merge(before, on=key, how="left")["chunk"].fillna("").set_axis(spots.index)
 
 
-def extension_warnings(extended: AtlasFile, store_sections: list[str]) -> list[str]:
-    absent = [name for name in extended.sections if name not in store_sections]
-    message = f"{extended.path}: {listing(absent)} of that atlas are not among the samples, and are left out."
-    return [message] if absent else []
+def extension_warnings(extended: AtlasFile, spots: pd.DataFrame) -> list[str]:
+    key, warnings = ["section", "barcode"], []
+    if absent := pd.Index(list(extended.sections)).difference(spots["section"].unique(), sort=False).tolist():
+        warnings.append(
+            f"{extended.path}: {listing(absent)} of that atlas are not among the samples, and are left out."
+        )
+    before, now = (table.astype(dict.fromkeys(key, str)) for table in (extended.obs[[*key, "mapped_counts"]], spots))
+    both = before.merge(now, on=key)
+    if len(changed := both.loc[both["mapped_counts"] != both["total"], "section"].unique()):
+        warnings.append(
+            f"{extended.path}: the counts of {listing(changed)} have changed since that atlas was fitted, but the "
+            "estimates are taken from it. To fit the new counts, give these sections new names, or unset "
+            "mapping.extend."
+        )
+    return warnings

@@ -78,5 +78,11 @@ class ReferenceOverview:
             )
 
     @property
+    def shares_a_total(self) -> bool:
+        """Whether a table has lost how much RNA a cell of each type holds. The margin is for rounded values."""
+        totals = self.levels.sum(axis=0, dtype=np.float64)
+        return self.origin.method in ("given", "unknown") and bool(np.ptp(totals) < 0.01 * totals.mean())
+
+    @property
     def fingerprint(self) -> str:
         return digest(self.values_fingerprint, self.cell_types, self.genes["name"].tolist())

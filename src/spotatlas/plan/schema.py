@@ -52,6 +52,8 @@ class Plan(BaseModel):
     cell_types: list[str]
     reference: str
     signature_origin: SignatureOrigin
+    signatures_share_a_total: bool  # as counts per million do
+    respells_genes: bool  # False while the fits of release 0.1.0 are kept, which matched only exact names
     signatures_fingerprint: str  # of all that decides signatures.csv
     extends: str | None  # the atlas of `mapping.extend`
     engine: str

@@ -1,5 +1,6 @@
 """The config and the users' files, in the forms that rules declare."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -67,15 +68,25 @@ def _rows_and_files(sheet: str) -> tuple[pd.DataFrame, dict[str, list[str]]]:
     return with_libraries(rows, aggregations, source=sheet) if aggregations else rows, files
 
 
-def refuse_own_outputs(settings: Settings, *outputs: str) -> None:
-    given = {"mapping.extend": settings.mapping.extend, "reference.signatures": settings.reference.signatures}
+def refuse_own_outputs(settings: Settings, outputs: Iterable[str]) -> None:
+    """An output may be a folder."""
+    given = {
+        "samples": settings.samples,
+        "section_table": settings.section_table,
+        "spots.exclude": settings.spots.exclude,
+        "reference.path": settings.reference.path,
+        "reference.metadata": settings.reference.metadata,
+        "reference.signatures": settings.reference.signatures,
+        "mapping.extend": settings.mapping.extend,
+        "nuclei.path": settings.nuclei.path,
+    }
+    ours = {Path(output).resolve() for output in outputs}
     for key, path in given.items():
-        for output in outputs:
-            if path and Path(path).resolve() == Path(output).resolve():
-                raise UserError(
-                    f"config/config.yaml: {key} is {output}, which this run would replace. Copy that file elsewhere, "
-                    "and give the copy."
-                )
+        if path and ours & {Path(path).resolve(), Path(path).resolve().parent}:
+            raise UserError(
+                f"config/config.yaml: {key} is {path}, which this run would replace. Copy that file elsewhere, and "
+                "give the copy."
+            )
 
 
 def reading_gib(files: list[str]) -> float:

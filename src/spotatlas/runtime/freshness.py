@@ -21,8 +21,6 @@ def note_installation(marker: Path) -> None:
 
 def is_damaged(path: str) -> bool:
     """A quick look at a .json or .npz file. The stage that reads it names whatever this misses."""
-    if not Path(path).exists():
-        return False
     if path.endswith(".npz"):
         return not zipfile.is_zipfile(path)
     try:
@@ -33,7 +31,7 @@ def is_damaged(path: str) -> bool:
 
 
 def store_is_damaged(index: str) -> bool:
-    if not Path(index).exists() or is_damaged(index):
-        return is_damaged(index)
+    if is_damaged(index):
+        return True
     sizes = {Path(index).with_name(entry["file"]): entry.get("bytes") for entry in read_json(index)["sections"]}
     return any(not path.exists() or path.stat().st_size != size for path, size in sizes.items())

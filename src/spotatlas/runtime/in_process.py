@@ -102,6 +102,7 @@ class InProcessRun:
                 on_cluster=False,
                 kept=self._work / "memory.json",
             ),
+            respells_genes=True,
         )
         describe_plan(
             plan=self._plan,

@@ -38,14 +38,16 @@ class GeneMatch:
         )
 
 
-def match_genes(reference: pd.DataFrame, sections: dict[str, pd.DataFrame], *, reference_file: str) -> GeneMatch:
+def match_genes(
+    reference: pd.DataFrame, sections: dict[str, pd.DataFrame], *, reference_file: str, respell: bool = True
+) -> GeneMatch:
     """Match on Ensembl IDs where both sides have them, else on symbols. A repeated name matches nothing."""
     keys = unambiguous(reference)
     positions, notes = {}, defaultdict(list)
     by_panel: dict[int, tuple[np.ndarray, str]] = {}
     for name, genes in sections.items():
         if (panel := hash((*genes["symbol"], *genes["id"]))) not in by_panel:
-            by_panel[panel] = _positions(keys, unambiguous(genes))
+            by_panel[panel] = _positions(keys, unambiguous(genes), respell=respell)
         positions[name], note = by_panel[panel]
         notes[note].append(name)
     found = np.array([columns >= 0 for columns in positions.values()])
@@ -84,7 +86,7 @@ def match_genes(reference: pd.DataFrame, sections: dict[str, pd.DataFrame], *, r
     )
 
 
-def _positions(reference: pd.DataFrame, section: pd.DataFrame) -> tuple[np.ndarray, str]:
+def _positions(reference: pd.DataFrame, section: pd.DataFrame, *, respell: bool) -> tuple[np.ndarray, str]:
     """Where the section stores each gene of the reference, or -1; and a note, if it took more than their names."""
     by_id, by_symbol = (_look_up(reference[key].to_numpy(), section[key].to_numpy()) for key in ("id", "symbol"))
     has_id, note = [genes["id"].ne("").to_numpy() for genes in (reference, section)], ""
@@ -102,7 +104,7 @@ def _positions(reference: pd.DataFrame, section: pd.DataFrame) -> tuple[np.ndarr
         return np.where((found >= 0) | is_barred, found, further)
 
     exact = found = completed(by_id, by_symbol)
-    if (found >= 0).all():
+    if not respell or (found >= 0).all():
         return found, note
     ours, theirs = (np.array(undecorated(genes["symbol"].tolist()), dtype=object) for genes in (reference, section))
 
