@@ -2,7 +2,7 @@ from snakemake.exceptions import IncompleteCheckpointException
 
 from spotatlas.core.units import GIB
 from spotatlas.runtime.gpus import visible_gpus
-from spotatlas.runtime.resources import Requests
+from spotatlas.runtime.requests import Requests
 
 requests = Requests(settings, in_job=workflow.remote_exec)
 

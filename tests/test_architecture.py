@@ -51,5 +51,8 @@ def test_parsing_the_workflow_loads_nothing_slow():
 
 
 def test_the_kernels_need_only_torch_numba_and_numpy():
-    loaded = loaded_by("spotatlas.engine.kernels.choice", "spotatlas.engine.kernels.likelihood")
-    assert not loaded & {"pandas", "pyro", "pydantic", "anndata", "scipy"}
+    # They are made to look absent, since numba imports SciPy where it can.
+    absent = ["pandas", "pyro", "pydantic", "anndata", "scipy"]
+    kernels = ", ".join(f"spotatlas.engine.kernels.{name}" for name in ("choice", "likelihood", "cpu", "guide_terms"))
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {kernels}"
+    subprocess.run([sys.executable, "-c", code], check=True)

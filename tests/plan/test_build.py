@@ -12,7 +12,7 @@ from spotatlas.core.errors import UserError
 from spotatlas.plan.describe import describe
 from spotatlas.plan.selection import Selection
 from spotatlas.runtime.in_process import InProcessRun
-from spotatlas.runtime.resources import Requests
+from spotatlas.runtime.requests import Requests
 from tests.config.test_settings import settings
 
 TISSUE = make_tissue(80, 3)

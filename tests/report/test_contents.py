@@ -15,7 +15,7 @@ from spotatlas.core.messages import listing
 from spotatlas.report import colours, maps
 from spotatlas.report.frames import frame_of
 from spotatlas.report.links import CheckLinks, Link, map_link
-from spotatlas.report.markers import count_markers
+from spotatlas.report.marker_counts import count_markers
 from spotatlas.report.packing import pack
 from spotatlas.report.shares import TENTHS_BELOW, Shares, encode
 from tests.report.example import FORMULA, MARKUP, SECTIONS

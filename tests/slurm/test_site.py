@@ -12,7 +12,7 @@ import pytest
 from spotatlas.cli import doctor
 from spotatlas.core.errors import UserError
 from spotatlas.core.units import GIB
-from spotatlas.runtime.resources import Requests
+from spotatlas.runtime.requests import Requests
 from spotatlas.runtime.shortages import Shortages
 from spotatlas.runtime.slurm import ceilings, client
 from spotatlas.runtime.slurm.queue import Ending, QueueWatch, queued

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import accuracy, truth
 from spotatlas.atlas.reader import AtlasFile
-from spotatlas.qc.checks.self_test import check_self_test
+from spotatlas.qc.checks.self_test_recovery import check_self_test
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("known cells")]
 TWINS = ["Type 01", "Type 02"]

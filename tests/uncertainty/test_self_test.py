@@ -6,7 +6,7 @@ from scipy import sparse
 
 from spotatlas.cli.simulate import make_tissue
 from spotatlas.inputs.reference.held_out import HeldOutCells, choose_held_out
-from spotatlas.qc.checks.self_test import check_self_test
+from spotatlas.qc.checks.self_test_recovery import check_self_test
 from spotatlas.uncertainty.self_test import Conditions, self_test
 
 TISSUE = make_tissue(300, 4)

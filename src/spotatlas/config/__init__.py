@@ -3,7 +3,7 @@
 from spotatlas.config.analysis import Analysis
 from spotatlas.config.cluster import Cluster
 from spotatlas.config.fitting import Chunking, Mapping, MappingModel, Nuclei, Pilot
-from spotatlas.config.inputs import Genes, Reference, SpotFiles, Spots
+from spotatlas.config.input_files import Genes, Reference, SpotFiles, Spots
 from spotatlas.config.settings import Output, Settings, parse_settings
 
 __all__ = [

@@ -10,7 +10,7 @@ from spotatlas.config.analysis import Analysis
 from spotatlas.config.base import Count, Group
 from spotatlas.config.cluster import Cluster
 from spotatlas.config.fitting import Chunking, Mapping, Nuclei
-from spotatlas.config.inputs import Genes, Reference, Spots
+from spotatlas.config.input_files import Genes, Reference, Spots
 from spotatlas.core.errors import UserError
 
 

@@ -21,7 +21,6 @@ from spotatlas.plan import costs
 from spotatlas.plan.budget import Budget, fewest_chunks
 from spotatlas.plan.chunks import assign_chunks, assign_seams
 from spotatlas.plan.extension import extension_warnings, finished_chunks, match_finished_genes
-from spotatlas.plan.filled_genes import filled_genes
 from spotatlas.plan.fingerprints import add_fingerprints
 from spotatlas.plan.nuclei import match_nuclei
 from spotatlas.plan.plausibility import plausibility_warnings
@@ -29,6 +28,7 @@ from spotatlas.plan.reference_overview import ReferenceOverview
 from spotatlas.plan.schema import Assay, Chunk, Device, Plan
 from spotatlas.plan.selection import Selection
 from spotatlas.plan.survey import Survey, survey
+from spotatlas.plan.unmeasured_genes import filled_genes
 
 _DEVICES: tuple[Device, ...] = ("cpu", "cuda")
 

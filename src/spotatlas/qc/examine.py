@@ -26,7 +26,7 @@ from spotatlas.qc.checks.outlying_sections import check_outliers
 from spotatlas.qc.checks.reference_fit import check_reference_fit
 from spotatlas.qc.checks.resources import check_resources
 from spotatlas.qc.checks.seams import check_seams, measure_rounds, measure_seams
-from spotatlas.qc.checks.self_test import check_self_test
+from spotatlas.qc.checks.self_test_recovery import check_self_test
 from spotatlas.qc.checks.similar_types import check_similar
 from spotatlas.qc.checks.spot_totals import check_spot_totals
 from spotatlas.qc.evidence import collect

@@ -10,7 +10,7 @@ import pandas as pd
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.inputs.sections.store import SectionStore
 from spotatlas.report.frames import Frame, frame_of
-from spotatlas.report.markers import MarkerCounts
+from spotatlas.report.marker_counts import MarkerCounts
 from spotatlas.report.packing import pack, pack_json, pack_steps
 from spotatlas.report.shares import TENTHS_BELOW, Shares, encode
 from spotatlas.report.stain import pack_stain

@@ -15,11 +15,11 @@ from spotatlas.core.messages import counted
 from spotatlas.core.reading import reading_back
 from spotatlas.core.stage import stage
 from spotatlas.fitting.planned import PlannedAtlas
-from spotatlas.qc import limits
+from spotatlas.qc import marked_limits
 from spotatlas.report import figures
 from spotatlas.report.links import CheckLinks, map_link
 from spotatlas.report.maps import Maps
-from spotatlas.report.markers import count_markers
+from spotatlas.report.marker_counts import count_markers
 from spotatlas.report.methods import write_methods
 from spotatlas.report.overview import Overview
 
@@ -73,7 +73,7 @@ def _write(
         plan_text=plan_text,
         date=atlas.read("uns/mod/date"),
         qc=qc,
-        limits=limits,
+        limits=marked_limits,
         types=atlas.cell_types,
         answers=answers,
         overview=overview,

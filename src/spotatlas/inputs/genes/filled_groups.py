@@ -16,7 +16,7 @@ _MOST_GUESSES = 3
 
 
 @dataclass(frozen=True)
-class Group:
+class SuspectGroup:
     name: str
     members: np.ndarray
     """A mask over the classes."""
@@ -42,7 +42,7 @@ class Tallies:
         return adding @ self.seen, adding @ self.sizes
 
 
-def filled_groups(tallies: Tallies, known: Sequence[Group] = ()) -> Iterator[tuple[Group, np.ndarray]]:
+def filled_groups(tallies: Tallies, known: Sequence[SuspectGroup] = ()) -> Iterator[tuple[SuspectGroup, np.ndarray]]:
     """Each group that did not measure some genes, and which. Beside the `known` groups, the types are tried."""
     by_type, sizes = tallies.by_type(np.ones(len(tallies.seen), dtype=bool))
     rates, names = by_type / sizes[:, None], tallies.type_names
@@ -50,7 +50,7 @@ def filled_groups(tallies: Tallies, known: Sequence[Group] = ()) -> Iterator[tup
     # The genes that only one type has, which in toy data and small panels can be many.
     n_markers = lower_median(np.array([missed(by_type.sum(0) - own, own).sum() for own in by_type]))
 
-    def judge(group: Group, left: np.ndarray) -> tuple[np.ndarray, int]:
+    def judge(group: SuspectGroup, left: np.ndarray) -> tuple[np.ndarray, int]:
         """The genes that a group lacks among those `left`, and how many of them it is sure to lack."""
         inside, n_inside = tallies.by_type(group.members)
         total, n_outside = inside.sum(axis=0), sizes - n_inside
@@ -72,10 +72,10 @@ def filled_groups(tallies: Tallies, known: Sequence[Group] = ()) -> Iterator[tup
         return lacking, n_sure
 
     left = np.ones(by_type.shape[1], dtype=bool)
-    groups = [*known, *(Group(f"the type '{name}'", tallies.types == code) for code, name in enumerate(names))]
+    groups = [*known, *(SuspectGroup(f"the type '{name}'", tallies.types == code) for code, name in enumerate(names))]
     verdicts = [(*judge(group, left), group) for group in groups]
     for together in _lacking_together(by_type, rates, sizes):
-        guess = Group(f"the types {listing(names[together])}", together[tallies.types])
+        guess = SuspectGroup(f"the types {listing(names[together])}", together[tallies.types])
         lacking, n_sure = judge(guess, left)
         # A lineage has markers too. And a guess may take in a small type by chance, so it must explain clearly more
         # than a column does.

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from spotatlas.core.messages import counted
-from spotatlas.inputs.genes.filled_groups import FEWEST_CELLS, Group, Tallies, filled_groups
+from spotatlas.inputs.genes.filled_groups import FEWEST_CELLS, SuspectGroup, Tallies, filled_groups
 from spotatlas.inputs.matrices.columns import as_text
 from spotatlas.inputs.matrices.tiles import Tile
 from spotatlas.inputs.reference.cells import ReferenceCells
@@ -40,7 +40,7 @@ class Detections:
         _, first, self._sizes = np.unique(classes, return_index=True, return_counts=True)
         self._types = types[first]
         self._groups = [
-            Group(name, codes[first] == code, is_study)
+            SuspectGroup(name, codes[first] == code, is_study)
             for codes, names, is_study in groupings
             for code, name in enumerate(names)
         ]
