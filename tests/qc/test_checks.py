@@ -9,17 +9,21 @@ from scipy import sparse
 from benchmarks import runs, scenarios
 from benchmarks.measures import correlation
 from spotatlas.atlas.reader import AtlasFile
-from spotatlas.cli.simulate import make_section, make_tissue
+from spotatlas.cli.simulate import make_reference, make_section, make_tissue
 from spotatlas.core.lognormal import LogNormal
 from spotatlas.engine.fit import Fit, TrainingRecord
+from spotatlas.qc.cell_types import find_markers
 from spotatlas.qc.checks.background import check_background
 from spotatlas.qc.checks.convergence import check_convergence
+from spotatlas.qc.checks.flat_types import check_flat
+from spotatlas.qc.checks.inputs import check_inputs
 from spotatlas.qc.checks.new_sections import check_new_sections
-from spotatlas.qc.checks.outlying_sections import compare_sections
+from spotatlas.qc.checks.outlying_sections import check_outliers, compare_sections
 from spotatlas.qc.checks.reference_fit import check_reference_fit
 from spotatlas.qc.checks.resources import check_resources
 from spotatlas.qc.training import Training
 from spotatlas.qc.unexplained import GeneGroup, Pattern, stands_out
+from spotatlas.qc.wording import ReferenceEdits, pair_listing
 
 GIB = 2**30
 
@@ -59,10 +63,16 @@ def training(steps, half_life, **record):
         (training(400, 20, converged=False), "warn"),
         (training(2400, 100, converged=False), "warn"),
         (training(2400, 400, converged=False), "warn"),
+        (training(30_000, -100_000), "fail"),
     ],
 )
 def test_convergence_is_judged_by_the_stopping_rule_or_else_the_noisy_curve(fit, status):
     assert check_convergence([training(750, 50, converged=True), fit]).status == status
+
+
+@pytest.mark.parametrize(("converged", "steps"), [(False, 2400), (None, 30_000)])
+def test_a_short_fit_is_told_the_steps_that_its_engine_needs(converged, steps):
+    assert f"max_steps to {steps} or more" in check_convergence([training(30, 1e6, converged=converged)]).advice
 
 
 @pytest.mark.parametrize(
@@ -78,6 +88,7 @@ def test_a_fit_that_strays_from_the_plan_is_reported(true_atlas, planned, record
     check = check_resources([Training("chunk 1", record, 4 * GIB, 10)], plan)
     assert check.status == "warn"
     assert words in check.reason
+    assert ("mapping.device" in check.advice, "memory_gb" in check.advice) == ("GPU" in words, "memory" in words)
 
 
 def test_the_truth_passes_every_check(true_atlas):
@@ -159,11 +170,74 @@ def test_a_rare_type_with_a_pattern_is_not_flat(true_atlas):
     assert (qc["checks"]["flat_types"]["status"], qc["checks"]["flat_types"]["cell_types"]) == ("pass", [])
 
 
+def test_the_long_tails_of_a_few_spots_do_not_lower_a_maps_contrast(true_atlas):
+    before = runs.judge(true_atlas)["cell_types"][0]["contrast"]
+    file = true_atlas / "results/work/fits/1.npz"
+    fit = Fit.load(file)
+    loc, scale = fit.sites["w_sf"]
+    lowest = loc[:, 0].argmin()
+    loc[lowest, 0], scale[lowest, 0] = np.log(0.01) - 5**2 / 2, 5
+    fit.save(file)
+    assert runs.judge(runs.merge(true_atlas))["cell_types"][0]["contrast"] > before / 2
+
+
+@pytest.mark.parametrize(("marker_r", "status"), [(0.07, "warn"), (0.8, "pass")])
+def test_markers_that_a_map_does_not_follow_do_not_bear_it_out(marker_r, status):
+    types = pd.DataFrame({"cell_type": ["B"], "contrast": 0.5, "marker_r": marker_r, "neighbour_r": 0.18})
+    assert check_flat(types, ReferenceEdits()).status == status
+
+
+def test_a_gene_that_the_fit_scaled_up_does_not_become_a_marker():
+    signatures = np.array([[*[10] * 20, 0.01, 100], [*[0] * 21, 100]])
+    platform = np.array([*[1] * 20, 10_000, 1])
+    assert set(find_markers(signatures * platform, signatures)[0]) == set(range(20))
+
+
+def test_advice_names_the_edit_that_this_reference_allows(tmp_path):
+    tissue, sections, _ = scenarios.simulation()
+    tissue.signatures["Type 02"] = tissue.signatures["Type 01"]
+    checks = runs.judge(scenarios.untrained(tmp_path, tissue, sections))["checks"]
+    for name in ("similar_types", "self_test"):
+        assert (checks[name]["status"], set(checks[name]["cell_types"])) == ("warn", {"Type 01", "Type 02"})
+        assert checks[name]["advice"].endswith("give them one column in the signatures.")
+
+
+def test_pairs_that_are_not_listed_are_counted():
+    pairs = [("A", name) for name in "BCDEFGHIJK"] + [("B", "A")]
+    assert pair_listing(pairs).endswith("'A' and 'I'; and 2 more")
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "words"),
+    [
+        ({"warnings": ["Few genes."]}, "warn", "Few genes."),
+        ({"left_out_types": {"Doublet": "listed in reference.exclude_types"}}, "pass", "as you asked: 'Doublet'."),
+    ],
+)
+def test_the_plans_warnings_reach_the_verdict(true_atlas, changes, status, words):
+    check = check_inputs(runs.load(true_atlas).plan.model_copy(update=changes))
+    assert check.status == status
+    assert words in check.reason
+
+
+def test_a_type_that_was_left_out_unasked_is_a_warning(tmp_path):
+    tissue, sections, _ = scenarios.simulation()
+    cells = make_reference(tissue, 20)
+    is_last = cells.obs["cell_type"] == "Type 06"
+    cells[~is_last | (is_last.cumsum() <= 2)].write_h5ad(tmp_path / "cells.h5ad")
+    config = {"samples": str(runs.write_sheet(tmp_path, sections.items())), "mapping": {"cells_per_spot": 8}}
+    config["reference"] = {"path": str(tmp_path / "cells.h5ad"), "method": "means"}
+    check = check_inputs(runs.plan_config(tmp_path, config).plan)
+    assert check.status == "warn"
+    assert "too few cells in the reference: 'Type 06'." in check.reason
+
+
 def test_what_could_not_be_measured_does_not_pass(tmp_path):
     tissue = make_tissue(600, 6)
     checks = runs.judge(scenarios.untrained(tmp_path, tissue, {"only": make_section(tissue, 1)}))["checks"]
     unmeasured = {name for name, check in checks.items() if check["status"] == "not_measured"}
     assert unmeasured >= {"outlying_sections", "markers", "flat_types", "reference_fit"}
+    assert "too few spots" in checks["reference_fit"]["reason"]
     assert unmeasured == {name for name, check in checks.items() if check["value"] is None}
 
 
@@ -212,6 +286,24 @@ def test_sections_that_differ_in_background_are_not_consistent(changes, outliers
 @pytest.mark.parametrize(("background", "status"), [(0.02, "pass"), ([0, 0, 0.4], "warn"), (0.6, "fail")])
 def test_much_background_is_a_finding_of_its_own(background, status):
     assert check_background(section_table(background=background), is_held_down=False).status == status
+
+
+@pytest.mark.parametrize(("surplus", "status"), [(0.1, "pass"), ([0, 0, 0.4], "warn"), (0.6, "fail")])
+def test_priors_that_forbid_a_background_do_not_earn_its_pass(surplus, status):
+    assert check_background(section_table(background=0, surplus=surplus), is_held_down=True).status == status
+
+
+def test_a_fit_that_puts_one_section_down_to_background_trips_both_checks(true_atlas):
+    checks = alter(true_atlas, "s_g_gene_add", lambda loc: loc + np.array([[0], [8], [0]], np.float32))["checks"]
+    for name in ("background", "outlying_sections"):
+        assert (checks[name]["status"], checks[name]["sections"]) == ("warn", ["S2"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_failed"), [({"background": [0, 0, 0.7]}, False), ({"explained": [1, 1, 0]}, True)]
+)
+def test_more_background_alone_is_no_reason_to_remove_a_section(changes, is_failed):
+    assert ("exclude_sections" in check_outliers(section_table(**changes)).advice) == is_failed
 
 
 @pytest.mark.parametrize(("surplus", "status"), [(0.03, "pass"), (0.12, "warn"), (0.5, "fail")])

@@ -7,6 +7,7 @@ import pytest
 from benchmarks import accuracy, truth
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.qc.checks.self_test_recovery import check_self_test
+from spotatlas.qc.wording import ReferenceEdits
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("known cells")]
 TWINS = ["Type 01", "Type 02"]
@@ -38,7 +39,7 @@ def test_an_interval_holds_its_estimate_and_decides_the_call(fitted):
 def test_twins_are_named_as_confused_and_get_wide_intervals(fitted):
     atlas, _, self_test = fitted
     assert list(self_test["confused_with"]) == [*TWINS[::-1], *[""] * 6]
-    check = check_self_test(self_test)
+    check = check_self_test(self_test, ReferenceEdits())
     assert (check.status, sorted(check.cell_types)) == ("warn", TWINS)
     assert "reference.rename_types" in check.advice
     widths = pd.DataFrame(atlas.obsm["proportions_high"] - atlas.obsm["proportions_low"]).mean()

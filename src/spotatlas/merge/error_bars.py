@@ -29,8 +29,10 @@ def error_bars(planned: PlannedAtlas, estimates: Estimates, cells: HeldOutCells 
     signal = estimates.abundance["means"] * estimates.detection[:, None]
     bounds = np.empty((2, *signal.shape), np.float32)
     tests: dict[str, pd.DataFrame] = {}
-    for model in estimates.models:
-        own = spots[spots["chunk"].isin(model.chunks)]
+    # A chunk whose sections were all left out passes its name on, so the latest model counts.
+    latest = {chunk: number for number, model in enumerate(estimates.models) for chunk in model.chunks}
+    for number, model in enumerate(estimates.models):
+        own = spots[spots["chunk"].map(latest) == number]
         if own.empty:  # an extension has left out all its sections
             continue
         if model.assay not in tests:

@@ -10,7 +10,7 @@ import pandas as pd
 from spotatlas.atlas.format import SUMMARIES, FittedModel, HowTrained, abundance_key
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.lognormal import LogNormal
-from spotatlas.engine.fit import Fit
+from spotatlas.engine.fit import Fit, TrainingRecord
 from spotatlas.fitting.planned import PlannedAtlas
 
 
@@ -37,10 +37,10 @@ def gather(
     spots = planned.selection.spots
     abundance = {summary: np.empty((len(spots), planned.signatures.shape[1]), np.float32) for summary in SUMMARIES}
     detection, cells = np.empty(len(spots), np.float32), np.empty_like(abundance["means"])
-    steps = {}
+    records = {}
     for chunk, file in fit_files.items():
         fit, fitted = Fit.load(file), planned.selection.fitted_in(chunk)
-        sites, steps[chunk] = fit.sites, fit.record.steps
+        sites, records[chunk] = fit.sites, fit.record
         is_own = (fitted["chunk"] == chunk).to_numpy()
         rows = fitted.index[is_own]
         for summary, values in _summaries(sites["w_sf"].rows(is_own)).items():
@@ -62,7 +62,7 @@ def gather(
     factor = own_factor.fillna(spots["assay"].map(factors)).to_numpy()
     cells[~is_old] = abundance["means"][~is_old] * factor[~is_old, None]
     shares = abundance["means"] / abundance["means"].sum(axis=1, keepdims=True)
-    models = _models(planned, fit_files, globals_files, factors, steps)
+    models = _models(planned, fit_files, globals_files, factors, records)
     return Estimates(abundance, shares, cells, detection, models, is_old, old_rows)
 
 
@@ -98,14 +98,15 @@ def _models(
     fit_files: Mapping[str, Path],
     globals_files: Mapping[str, Path],
     factors: Mapping[str, float],
-    steps: Mapping[str, int],
+    records: Mapping[str, TrainingRecord],
 ) -> list[FittedModel]:
     models, spots = list(planned.extended.models) if planned.extended else [], planned.selection.spots
     for assay in planned.plan.assays:
         chunks = [chunk.name for chunk in planned.plan.chunks if chunk.assay == assay.name]
         for served in [chunks] if assay.globals_from else [[chunk] for chunk in chunks]:
             fit, sections = Fit.load(fit_files[served[0]]), planned.selection.sections_in(served[0])
-            first_round = [Fit.load(globals_files[chunk]).record.steps for chunk in assay.globals_chunks]
+            rounds = [Fit.load(globals_files[chunk]).record for chunk in assay.globals_chunks]
+            rounds += [records[chunk] for chunk in served]
             sites = planned.shared_sites(assay.name, globals_files) if assay.globals_from else fit.shared_sites()
             was_counted = spots.loc[spots["chunk"].isin(served), "nuclei"].notna().any()
             training = HowTrained(
@@ -115,7 +116,8 @@ def _models(
                 detection_alpha=[assay.section_alphas[name] for name in sections],
                 shares_globals=bool(assay.globals_from),
                 is_extension=bool(planned.earlier_model(assay.name)),
-                steps=max(first_round + [steps[chunk] for chunk in served]),
+                steps=max(each.steps for each in rounds),
+                converged=fit.record.converged and all(each.converged for each in rounds),
                 nuclei_error=planned.plan.nuclei_error if was_counted else None,
                 versions=fit.record.versions,
             )

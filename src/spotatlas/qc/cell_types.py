@@ -9,16 +9,24 @@ _NEIGHBOURS = 6
 _CHANCE = 3  # standard errors of a correlation
 
 
-def find_markers(profiles: np.ndarray) -> list[np.ndarray]:
-    """For each type, the genes that stand out most among those it has at twice the level of any other type."""
+def find_markers(profiles: np.ndarray, signatures: np.ndarray) -> list[np.ndarray]:
+    """For each type, the genes that stand out most among those it has at twice the level of any other type.
+
+    They must do so in the reference too: the fit scales up a missing type's genes in any type that has a trace of them.
+    """
+    scores = np.minimum(_marker_scores(profiles), _marker_scores(signatures))
+    return [np.argsort(-score)[: min(_MARKERS, np.count_nonzero(score))] for score in scores]
+
+
+def _marker_scores(profiles: np.ndarray) -> np.ndarray:
     shares = profiles / profiles.sum(axis=1, keepdims=True)
     runner_up = np.sort(shares, axis=0)[-2]
-    scores = np.where(shares > _MARKER_FOLD * runner_up, np.sqrt(shares) - np.sqrt(runner_up), 0)
-    return [np.argsort(-score)[: min(_MARKERS, np.count_nonzero(score))] for score in scores]
+    return np.where(shares > _MARKER_FOLD * runner_up, np.sqrt(shares) - np.sqrt(runner_up), 0)
 
 
 def measure_types(
     profiles: np.ndarray,
+    markers: list[np.ndarray],
     abundance: np.ndarray,
     deviations: np.ndarray,
     marker_shares: np.ndarray,
@@ -33,7 +41,9 @@ def measure_types(
     distances = (1 - roots @ roots.T).clip(0) + 2 * np.eye(len(names))  # squared Hellinger
     totals = abundance.sum(axis=1, keepdims=True)
     shares = pd.DataFrame(abundance / totals)
-    testable = np.array([len(genes) >= _LEAST_MARKERS for genes in find_markers(profiles)]) & (len(shares) > 2)
+    # No share can vary more than this, and the long tails of a few spots would otherwise decide for all.
+    variances = np.minimum((deviations / totals) ** 2, shares * (1 - shares))
+    testable = np.array([len(genes) >= _LEAST_MARKERS for genes in markers]) & (len(shares) > 2)
     with np.errstate(invalid="ignore", divide="ignore"):  # a type without markers has a constant score
         marker_r = shares.loc[:, testable].corrwith(pd.DataFrame(marker_shares)).reindex(shares.columns)
     return pd.DataFrame(
@@ -42,7 +52,7 @@ def measure_types(
             "mean_proportion": shares.mean(),
             "peak_proportion": shares.quantile(0.99),
             "marker_r": marker_r.astype(float),
-            "contrast": shares.std() / np.sqrt(np.mean((deviations / totals) ** 2, axis=0)),
+            "contrast": shares.std() / np.sqrt(np.mean(variances, axis=0)),
             "neighbour_r": np.where(testable, _neighbour_r(shares.to_numpy(), marker_shares, places), np.nan),
             "nearest_type": np.array(names)[distances.argmin(axis=1)],
             "distance": distances.min(axis=1),

@@ -66,7 +66,7 @@ def _collect_assay(
     real = [pattern for pattern in found if pattern.strength > BEYOND_CHANCE]
     patterns = sorted(real, key=lambda pattern: not stands_out(pattern, found))[:_MOST_GROUPS]
 
-    markers = find_markers(profiles)
+    markers = find_markers(profiles, planned.assay_signatures(assay).T)
     is_marker = np.column_stack([np.isin(np.arange(len(genes)), own) for own in markers]).astype(np.float32)
     marker_counts = np.zeros_like(model.abundance)
     excess = np.full((len(patterns), len(atlas.obs)), np.nan, np.float32)
@@ -87,7 +87,8 @@ def _collect_assay(
     deviations = atlas.values(abundance_key("stds"))[spots.index]
     marker_shares = marker_counts[spots.index] / spots["total"].to_numpy(np.float32)[:, None]
     places = pd.DataFrame(atlas.coordinates[spots.index], spots.index, ["x", "y"]).assign(section=spots["section"])
-    types = measure_types(profiles, model.abundance[spots.index], deviations, marker_shares, places, atlas.cell_types)
+    abundance = model.abundance[spots.index]
+    types = measure_types(profiles, markers, abundance, deviations, marker_shares, places, atlas.cell_types)
     marked = {gene: name for name, own in zip(atlas.cell_types, markers, strict=True) for gene in symbols[own]}
     return Evidence(
         pd.DataFrame(rows),

@@ -34,6 +34,7 @@ from spotatlas.qc.pseudobulk import pseudobulk_writer
 from spotatlas.qc.tally import BINS_PER_DECADE
 from spotatlas.qc.training import Training, read_trainings
 from spotatlas.qc.verdicts import WORST_FIRST, overall
+from spotatlas.qc.wording import ReferenceEdits
 
 log = logging.getLogger(__name__)
 
@@ -79,18 +80,21 @@ def _judge(
     trainings = read_trainings(planned.plan, fit_files, globals_files)
     chunks = measure_seams(planned, model.abundance, fit_files)
     rounds = measure_rounds(planned, model.abundance, globals_files)
+    edits = ReferenceEdits.of(planned.plan)
+    assays = {assay.name for assay in planned.plan.assays}
+    earlier = [each.training for each in planned.extended.models if each.assay in assays] if planned.extended else []
     checks = [
-        check_convergence(trainings),
+        check_convergence(trainings, earlier),
         check_reference_fit(evidence.groups, evidence.strongest_pattern),
         check_background(evidence.sections, is_held_down=all(assay.priors == "tuned" for assay in planned.plan.assays)),
         check_spot_totals(atlas),
         check_outliers(evidence.sections),
         *([check_new_sections(evidence.sections)] if planned.extended else []),
-        check_self_test(_self_test(atlas)),
+        check_self_test(_self_test(atlas), edits),
         check_markers(evidence.types),
-        check_similar(evidence.types),
-        check_flat(evidence.types),
-        check_seams(chunks, rounds, shares_globals=bool(globals_files)),
+        check_similar(evidence.types, edits),
+        check_flat(evidence.types, edits),
+        check_seams(chunks, rounds, shares_globals=bool(globals_files), is_extension=bool(earlier)),
         check_dropped(evidence.sections, planned.plan),
         check_inputs(planned.plan),
         check_resources(trainings, planned.plan),

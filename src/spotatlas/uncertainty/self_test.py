@@ -1,6 +1,6 @@
 """Mix spots whose cells are known, at the sections' depth, fit them, and see what comes back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,9 @@ def self_test(conditions: Conditions, cells: HeldOutCells | None, names: list[st
     """A row for each type. Without `cells`, the spots are drawn from the model."""
     rng = np.random.default_rng([seed, 13])
     truth = _compositions(len(names), conditions.cells_per_spot, rng)
+    is_one_cell = cells.lacks_others() if cells else np.zeros(len(names), bool)
+    if cells:
+        cells = replace(cells, others_means=np.where(is_one_cell[:, None], cells.means(), cells.others_means))
     signals, variances, depths = [], [], []
     for part in np.array_split(truth, -(-len(truth) // _SPOTS_AT_ONCE)):
         counts, profiles = _mix(part, conditions, cells, rng) if cells else _draw(part, conditions, rng)
@@ -46,9 +49,15 @@ def self_test(conditions: Conditions, cells: HeldOutCells | None, names: list[st
         spots_from="held-out cells" if cells else "the model",
         n_spots=len(truth),
         counts_per_spot=float(np.concatenate(depths).mean().round()),
-        noise_floor=noise.floor if cells else 0.0,
-        noise_slope=noise.slope if cells else 0.0,
+        is_one_cell=is_one_cell,
+        noise_floor=_or_worst(noise.floor, is_one_cell) if cells else 0.0,
+        noise_slope=_or_worst(noise.slope, is_one_cell) if cells else 0.0,
     )
+
+
+def _or_worst(noise: np.ndarray, is_untested: np.ndarray) -> np.ndarray:
+    """A cell that is its own signature shows no noise, though its type is the least known."""
+    return np.where(is_untested, noise.max(), noise)
 
 
 def _compositions(n_types: int, cells_per_spot: float, rng: np.random.Generator) -> np.ndarray:

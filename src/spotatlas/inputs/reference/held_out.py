@@ -11,6 +11,7 @@ from spotatlas.core.files import atomic
 from spotatlas.core.reading import reading_back
 
 _CELLS_PER_TYPE = 60
+_NO_COUNTS = 1e-9  # what rounding leaves of a subtraction
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ class HeldOutCells:
         with reading_back(path), path.open("rb") as stream, np.load(stream) as stored:
             *parts, cell_type, means = stored.values()
             return cls(sparse.csr_matrix(tuple(parts), (len(cell_type), means.shape[1])), cell_type, means)
+
+    def means(self) -> np.ndarray:
+        """Types x genes, of the held-out cells."""
+        members = self.cell_type == np.arange(len(self.others_means))[:, None]
+        return members @ self.counts / members.sum(axis=1, keepdims=True)
+
+    def lacks_others(self) -> np.ndarray:
+        """For each type, whether no other cell of it has counts in these genes."""
+        return (self.others_means == self.means()).all(axis=1) | (self.others_means.sum(axis=1) < _NO_COUNTS)
 
     def with_genes(self, columns: np.ndarray) -> Self:
         return type(self)(self.counts[:, columns], self.cell_type, self.others_means[:, columns])

@@ -10,22 +10,34 @@ BACKGROUND = Above(0.2, 0.5)
 
 
 def check_background(sections: pd.DataFrame, *, is_held_down: bool) -> Check:
-    """`is_held_down`: by the priors, so that a low share proves nothing."""
-    overall = np.average(sections["background"], weights=sections["n_spots"])
-    swamped = sections[sections["background"] > BACKGROUND.warn].sort_values("background", ascending=False)
-    reason = f"Overall, {overall:.1%} of the counts are put down to background."
+    """`is_held_down`: by the priors. A low share then proves nothing, and what it would take up shows as a surplus."""
+    shares = sections[["background", "surplus"]].max(axis=1) if is_held_down else sections["background"]
+    overall = np.average(shares, weights=sections["n_spots"])
+    swamped = sections.assign(share=shares)[shares > BACKGROUND.warn].sort_values("share", ascending=False)
+    if is_held_down:
+        reason = f"The priors hold the background near zero. Overall, {overall:.1%} of the counts are left unexplained."
+        cure = (
+            "These sections have much ambient RNA, or expression that the reference does not match, and it is given to "
+            "the nearest types. Compare their maps with those from mapping.priors: cell2location."
+        )
+    else:
+        reason = f"Overall, {overall:.1%} of the counts are put down to background."
+        cure = (
+            "So much background is rarely ambient RNA, but expression that the reference does not match. Fit all "
+            "sections with mapping.priors: tuned, which keeps the background from taking it up. Until then, compare "
+            "these sections with others by their proportions, and not by their numbers of cells."
+        )
     if len(swamped):
-        most = swamped["background"].max()
-        reason = f"In {listing(swamped['section'])}, up to {most:.0%} of the counts come from no cell type. {reason}"
-    remedy = "" if is_held_down else "Set mapping.priors to tuned, which keeps the background from taking it up. "
+        reason = (
+            f"In {listing(swamped['section'])}, up to {shares.max():.0%} of the counts come from no cell type. {reason}"
+        )
     return verdict(
         "background",
         "Background",
         worst([BACKGROUND.judge(overall), "warn" if len(swamped) else "pass"]),
         overall,
-        measure="share of the counts that is put down to background",
+        measure="share of the counts that come from no cell type",
         reason=reason,
-        cure=f"So much background is not ambient RNA, but expression that the reference does not match. {remedy}"
-        "Compare these sections with others by their proportions, and not by their numbers of cells.",
+        cure=cure,
         sections=swamped["section"],
     )

@@ -1,8 +1,12 @@
 """Did each fit converge?"""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from spotatlas.atlas.format import HowTrained
 from spotatlas.core.messages import counted
+from spotatlas.engine.fit import TrainingRecord
 from spotatlas.engine.schedule import USUAL_MAX_STEPS
 from spotatlas.qc.training import NOTHING_TRAINED, Training
 from spotatlas.qc.verdicts import (
@@ -18,16 +22,17 @@ LEAST_STEPS = 100
 LATE_LOSS_DROP = Above(0.002, 0.02)
 FUSED_LATE_LOSS_DROP = Above(0.01, 0.05)  # its falling learning rate lowers even a converged loss
 SETBACKS = Above(1)
+_CELL2LOCATION_STEPS = 30_000
 
 
 def late_drop(training: Training) -> float:
-    """How far the loss fell between the last two fifths of training. Medians, because it is noisy."""
+    """How far the loss fell, or rose, between the last two fifths of training. Medians, because it is noisy."""
     losses = training.record.losses
     fifth = max(1, len(losses) // 5)
     if len(losses) < 2:
         return np.nan
     before, last = np.median(losses[-2 * fifth : -fifth]), np.median(losses[-fifth:])
-    return float((before - last) / abs(last))
+    return float(abs((before - last) / last))
 
 
 def judge_training(training: Training) -> Status:
@@ -41,7 +46,25 @@ def judge_training(training: Training) -> Status:
     return worst([by_rule, FUSED_LATE_LOSS_DROP.judge(late_drop(training)), SETBACKS.judge(record.setbacks)])
 
 
-def check_convergence(trainings: list[Training]) -> Check:
+def _judge_earlier(training: HowTrained) -> Status:
+    """An atlas keeps no loss curve, so this finds only fits that were cut short."""
+    if training.steps is not None and training.steps < LEAST_STEPS:
+        return "fail"
+    return "warn" if training.converged is False else "pass"
+
+
+def _cure(record: TrainingRecord) -> str:
+    if record.converged:
+        return (
+            "Look at the loss curve. If it is unsteady or still falls, check that the reference matches the tissue, "
+            "and compare the maps with those from another seed."
+        )
+    steps = max(_CELL2LOCATION_STEPS if record.converged is None else USUAL_MAX_STEPS, 2 * record.steps)
+    return f"Set mapping.max_steps to {steps} or more, and run again. Until then, the other checks mean less."
+
+
+def check_convergence(trainings: list[Training], earlier: Sequence[HowTrained] = ()) -> Check:
+    """`earlier` are the fits of an atlas that this run extends, whose estimates and gene parameters it keeps."""
     ranked = sorted(trainings, key=lambda each: (WORST_FIRST.index(judge_training(each)), -late_drop(each)))
     if short := [each for each in ranked if judge_training(each) != "pass"]:
         record = short[0].record
@@ -52,19 +75,19 @@ def check_convergence(trainings: list[Training]) -> Check:
         )
     elif ranked:
         steps = max(each.record.steps for each in ranked)
-        reason = f"The loss levelled off in every fit ({len(ranked)}), within {counted(steps, 'step')}."
+        reason = f"The loss levelled off in every fit of this run ({len(ranked)}), within {counted(steps, 'step')}."
     else:
         reason = NOTHING_TRAINED
+    cure = _cure(short[0].record) if short else ""
+    if inherited := [status for status in map(_judge_earlier, earlier) if status != "pass"]:
+        reason = f"A fit of the atlas that this run extends did not converge. {reason}"
+        cure = f"Unset mapping.extend, and fit all sections with a higher mapping.max_steps. {cure}".strip()
     return verdict(
         "convergence",
         "Convergence",
-        worst(judge_training(each) for each in ranked),
+        worst([*map(judge_training, ranked), *inherited]),
         late_drop(ranked[0]) if ranked else np.nan,
-        measure="relative fall of the loss between the last two fifths of training, in the worst fit",
+        measure="relative change of the loss between the last two fifths of training, in the worst fit",
         reason=reason,
-        cure=f"Set mapping.max_steps to {max(USUAL_MAX_STEPS, 2 * ranked[0].record.steps)} or more, and run "
-        "again. Until then, the other checks mean less."
-        if short and not short[0].record.converged
-        else "Look at the loss curve. If it is unsteady or still falls, check that the reference matches the tissue, "
-        "and compare the maps with those from another seed.",
+        cure=cure,
     )

@@ -12,6 +12,7 @@ from spotatlas.qc.verdicts import (
 )
 
 EXPLAINED_OF_TYPICAL, DEPTH_OF_TYPICAL, BACKGROUND_OVER_TYPICAL = Below(0.2), Below(0.1), Above(0.25)
+_MORE_BACKGROUND = "far more background"
 
 
 def compare_sections(sections: pd.DataFrame) -> pd.DataFrame:
@@ -27,7 +28,7 @@ def compare_sections(sections: pd.DataFrame) -> pd.DataFrame:
         {
             "cell types explain little of how its spots differ": explained < EXPLAINED_OF_TYPICAL.warn,
             "far fewer counts": depth < DEPTH_OF_TYPICAL.warn,
-            "far more background": background > BACKGROUND_OVER_TYPICAL.warn,
+            _MORE_BACKGROUND: background > BACKGROUND_OVER_TYPICAL.warn,
         }
     )
     outlier = ["; ".join(faults.columns[row]) for row in faults.to_numpy()]
@@ -43,6 +44,17 @@ def check_outliers(sections: pd.DataFrame) -> Check:
         reason = "No section stands out in depth, in background, or in how well cell types explain it."
     else:
         reason = "No section has another of its assay to be compared with."
+    cures = []
+    if (outliers["outlier"] != _MORE_BACKGROUND).any():
+        cures.append(
+            "Look at these sections' histology and Space Ranger summaries. Uniform tissue is harmless; list a failed "
+            "section in spots.exclude_sections, and run again."
+        )
+    if outliers["outlier"].str.contains(_MORE_BACKGROUND).any():
+        cures.append(
+            "More background alone is no failure, but makes a section's numbers of cells too low: compare its "
+            "proportions only."
+        )
     return verdict(
         "outlying_sections",
         "Consistent sections",
@@ -50,8 +62,6 @@ def check_outliers(sections: pd.DataFrame) -> Check:
         len(outliers) if sections["assay"].duplicated().any() else np.nan,
         measure="number of outlying sections",
         reason=reason,
-        cure="Look at these sections' histology and Space Ranger summaries. Uniform tissue is harmless; remove a "
-        "failed section from the sample sheet, and run again. More background alone is no failure, but "
-        "makes a section's numbers of cells too low: compare its proportions only.",
+        cure=" ".join(cures),
         sections=outliers["section"],
     )

@@ -1,5 +1,6 @@
 """Does the reference lack a cell type of this tissue?"""
 
+from math import isnan
 from statistics import mode
 
 from spotatlas.core.messages import listing
@@ -16,6 +17,8 @@ def check_reference_fit(groups: list[GeneGroup], strongest: float) -> Check:
             "No group of genes stands out as a common missing type would. Sound tissue has weaker groups, from states "
             f"of a type or from types that are rare or like others. Here they are: {_named(groups[:2])}."
         )
+    elif isnan(strongest):
+        reason = "There are too few spots to search for unexplained genes."
     else:
         reason = "No group of genes is left unexplained."
     cures = [_cure(group) for group in notable]

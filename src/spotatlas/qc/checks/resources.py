@@ -16,17 +16,20 @@ _NOTICEABLE_BYTES, _NOTICEABLE_MINUTES = GIB, 10
 
 
 def check_resources(trainings: list[Training], plan: Plan) -> Check:
-    findings, ratios = [], []
+    findings, ratios, cures = [], [], ["The estimates of abundance are not affected."]
     for each in trainings:
         record, minutes = each.record, each.record.seconds / 60
         ratios.append(record.peak_bytes / each.estimated_bytes)
         if plan.device == "cuda" and not record.device.startswith("cuda"):
             findings.append(f"The fit of {each.name} was planned for a GPU, but ran on {record.device}.")
+            cures.append("Set mapping.device to cuda to insist on a GPU.")
         excess = record.peak_bytes - each.estimated_bytes
         if excess > _NOTICEABLE_BYTES and ratios[-1] > MEMORY_OVER_ESTIMATE.warn:
             findings.append(f"The fit of {each.name} took {ratios[-1]:.1f} times the estimated memory.")
+            cures.append("Lower chunking.memory_gb to leave more room.")
         if minutes > max(_NOTICEABLE_MINUTES, TIME_OVER_ESTIMATE.warn * each.estimated_minutes):
             findings.append(f"The fit of {each.name} took {minutes:.0f} minutes, not {each.estimated_minutes:.0f}.")
+            cures.append("If the machine was busy with other work, give the next run cores or a GPU of its own.")
     reason = NOTHING_TRAINED
     if trainings:
         largest = max(trainings, key=lambda each: each.record.peak_bytes)
@@ -44,6 +47,5 @@ def check_resources(trainings: list[Training], plan: Plan) -> Check:
         max(ratios, default=np.nan),
         measure="measured over estimated peak memory, in the worst fit",
         reason=" ".join([*findings[:3], reason]),
-        cure="The estimates of abundance are not affected. For the next run, set mapping.device to cuda to insist on "
-        "a GPU, or lower chunking.memory_gb to leave more room.",
+        cure=" ".join(dict.fromkeys(cures)),
     )

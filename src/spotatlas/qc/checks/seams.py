@@ -76,7 +76,7 @@ def _scales(pairs: pd.DataFrame) -> pd.Series:
     return pd.Series(np.exp(np.linalg.lstsq(design, pairs["log_ratio"].to_numpy(float))[0]), chunks)
 
 
-def check_seams(chunks: pd.DataFrame, rounds: pd.DataFrame, *, shares_globals: bool) -> Check:
+def check_seams(chunks: pd.DataFrame, rounds: pd.DataFrame, *, shares_globals: bool, is_extension: bool) -> Check:
     findings: list[str] = []
     statuses: list[Status] = []
     distances = [*rounds["disagreement"]]
@@ -112,6 +112,12 @@ def check_seams(chunks: pd.DataFrame, rounds: pd.DataFrame, *, shares_globals: b
         )
     if chunks.empty:
         findings.append(NOTHING_TRAINED)
+    elif is_extension:
+        statuses.append("not_measured")
+        findings.append(
+            "The new sections were fitted apart from the finished atlas, so the distance to a joint fit of all is not "
+            "known."
+        )
     elif split.empty:
         statuses, distances, findings = ["pass"], [0], ["No assay was split into chunks, so this is the joint fit."]
     return verdict(

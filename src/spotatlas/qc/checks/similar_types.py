@@ -3,24 +3,24 @@
 import pandas as pd
 
 from spotatlas.qc.verdicts import Below, Check, verdict
+from spotatlas.qc.wording import ReferenceEdits, pair_listing
 
 TYPE_DISTANCE = Below(0.01)
 
 
-def check_similar(types: pd.DataFrame) -> Check:
+def check_similar(types: pd.DataFrame, edits: ReferenceEdits) -> Check:
     ranked = types.sort_values("distance")
     alike = ranked[ranked["distance"] < TYPE_DISTANCE.warn]
-    shown = (alike if len(alike) else ranked[:1])[["cell_type", "nearest_type"]].to_numpy()
-    pairs = list(dict.fromkeys("'{}' and '{}'".format(*sorted(pair)) for pair in shown))
+    pairs = pair_listing((alike if len(alike) else ranked[:1])[["cell_type", "nearest_type"]].to_numpy())
     return verdict(
         "similar_types",
         "Distinct signatures",
         "warn" if len(alike) else "pass",
         ranked["distance"].min(),
         measure="smallest squared Hellinger distance between two types' expression profiles",
-        reason=f"These have nearly the same signature, so cells may be split wrongly: {'; '.join(pairs[:8])}."
+        reason=f"These have nearly the same signature, so cells may be split wrongly: {pairs}."
         if len(alike)
-        else f"All signatures are distinct. The nearest are {pairs[0]}.",
-        cure="Give each pair one label in the reference and run again, or interpret only the sum of the two.",
+        else f"No two signatures are nearly the same. The nearest are {pairs}.",
+        cure=f"Interpret only the sum of each pair, or {edits.merge}.",
         cell_types=alike["cell_type"],
     )
