@@ -30,6 +30,14 @@ def test_shallow_sections_have_higher_detection_limits():
     assert check_self_test(shallow, ReferenceEdits()).status == "warn"
 
 
+def test_signatures_that_differ_only_by_noise_are_confused_though_the_model_could_part_them():
+    signatures = CONDITIONS.signatures.copy()
+    signatures[1] = signatures[0] * np.random.default_rng(0).lognormal(0, 0.2, 300)
+    table = self_test(replace(CONDITIONS, signatures=signatures, depth=30_000), None, NAMES, seed=0)
+    assert list(table["confused_with"]) == [NAMES[1], NAMES[0], "", ""]
+    assert list(table["noise_floor"] > 0.05) == [True, True, False, False]
+
+
 def held_out(n_cells, *, silent=()):
     """Of cells that differ in size. Those at the positions `silent`, among the cells that stay, have no counts."""
     rng = np.random.default_rng(0)

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
+from spotatlas.uncertainty.self_test import signature_distances
+
 _MARKERS, _LEAST_MARKERS, _MARKER_FOLD = 20, 3, 2
 _NEIGHBOURS = 6
 _CHANCE = 3  # standard errors of a correlation
@@ -37,8 +39,7 @@ def measure_types(
 
     `marker_shares` is the share of a spot's counts in each type's markers, and `places` has `section`, `x` and `y`.
     """
-    roots = np.sqrt(profiles / profiles.sum(axis=1, keepdims=True, dtype=np.float64))
-    distances = (1 - roots @ roots.T).clip(0) + 2 * np.eye(len(names))  # squared Hellinger
+    distances = signature_distances(profiles) + 2 * np.eye(len(names))
     totals = abundance.sum(axis=1, keepdims=True)
     shares = pd.DataFrame(abundance / totals)
     # No share can vary more than this, and the long tails of a few spots would otherwise decide for all.

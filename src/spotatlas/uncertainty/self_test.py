@@ -11,6 +11,7 @@ from spotatlas.uncertainty.intervals import CellNoise, counting_variance
 from spotatlas.uncertainty.spot_model import fit_spots, scaled_to_sum
 
 CONFUSED = 0.15  # the share of one type's cells that are taken for another's
+ALIKE = 0.01  # two signatures of one population may be this far apart
 _LEAST_SPOTS, _SPOTS_PER_TYPE, _TYPES_PER_SPOT = 300, 25, 4
 _MOST_CELLS = 100
 _ROOM_WITHOUT_PRIOR = 1.2  # this fit gives all of two look-alike types to either one, where the real one shares it out
@@ -32,12 +33,13 @@ def self_test(conditions: Conditions, cells: HeldOutCells | None, names: list[st
     """A row for each type. Without `cells`, the spots are drawn from the model."""
     rng = np.random.default_rng([seed, 13])
     truth = _compositions(len(names), conditions.cells_per_spot, rng)
+    alike = signature_distances(conditions.signatures * conditions.platform) < ALIKE
     is_one_cell = cells.lacks_others() if cells else np.zeros(len(names), bool)
     if cells:
         cells = replace(cells, others_means=np.where(is_one_cell[:, None], cells.means(), cells.others_means))
     signals, variances, depths = [], [], []
     for part in np.array_split(truth, -(-len(truth) // _SPOTS_AT_ONCE)):
-        counts, profiles = _mix(part, conditions, cells, rng) if cells else _draw(part, conditions, rng)
+        counts, profiles = _mix(part, conditions, cells, rng) if cells else _draw(part, conditions, alike, rng)
         signal, information = fit_spots(counts, profiles.astype(np.float32), conditions.dispersion)
         signals.append(signal)
         variances.append(counting_variance(signal, information, room=_ROOM_WITHOUT_PRIOR))
@@ -45,14 +47,21 @@ def self_test(conditions: Conditions, cells: HeldOutCells | None, names: list[st
     n_cells = truth.sum(axis=1, keepdims=True)
     true, found = truth / n_cells, np.vstack(signals) / np.vstack(signals).sum(axis=1, keepdims=True)
     noise = _cell_noise(true, found, np.vstack(variances), n_cells)
+    is_measured = True if cells else alike.sum(axis=1) > 1
     return _scores(true, found, names).assign(
         spots_from="held-out cells" if cells else "the model",
         n_spots=len(truth),
         counts_per_spot=float(np.concatenate(depths).mean().round()),
         is_one_cell=is_one_cell,
-        noise_floor=_or_worst(noise.floor, is_one_cell) if cells else 0.0,
-        noise_slope=_or_worst(noise.slope, is_one_cell) if cells else 0.0,
+        noise_floor=_or_worst(noise.floor, is_one_cell) * is_measured,
+        noise_slope=_or_worst(noise.slope, is_one_cell) * is_measured,
     )
+
+
+def signature_distances(profiles: np.ndarray) -> np.ndarray:
+    """Squared Hellinger distances, types x types."""
+    roots = np.sqrt(profiles / profiles.sum(axis=1, keepdims=True, dtype=np.float64))
+    return (1 - roots @ roots.T).clip(0)
 
 
 def _or_worst(noise: np.ndarray, is_untested: np.ndarray) -> np.ndarray:
@@ -85,9 +94,12 @@ def _mix(
     return summed.astype(np.float32).toarray(), cells.others_means * kept
 
 
-def _draw(truth: np.ndarray, conditions: Conditions, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _draw(
+    truth: np.ndarray, conditions: Conditions, alike: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Types that are `alike` are drawn from their mean: what parts their signatures may be only noise."""
     profiles = conditions.signatures * conditions.platform
-    mean, dispersion = truth @ profiles, conditions.dispersion.clip(1e-6)
+    mean, dispersion = truth @ (alike / alike.sum(axis=1, keepdims=True)) @ profiles, conditions.dispersion.clip(1e-6)
     mean *= conditions.depth / mean.sum(axis=1).mean()
     return rng.poisson(rng.gamma(1 / dispersion, mean * dispersion)).astype(np.float32), profiles
 

@@ -4,8 +4,9 @@ import pandas as pd
 
 from spotatlas.qc.verdicts import Below, Check, verdict
 from spotatlas.qc.wording import ReferenceEdits, pair_listing
+from spotatlas.uncertainty.self_test import ALIKE
 
-TYPE_DISTANCE = Below(0.01)
+TYPE_DISTANCE = Below(ALIKE)
 
 
 def check_similar(types: pd.DataFrame, edits: ReferenceEdits) -> Check:
