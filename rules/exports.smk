@@ -2,6 +2,7 @@ rule export_tables:
     """Write the spots, the intervals and each section's QC as CSV files."""
     input:
         INSTALLATION,
+        CHECKED,
         atlas="results/atlas.h5ad",
         qc="results/qc.json",
     output:

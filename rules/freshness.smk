@@ -28,7 +28,7 @@ def again_if(has_fault, *outputs):
     return check
 
 
-def again_unless_current(file, receipt, fingerprint):
+def again_unless_current(file, receipt, fingerprint, benchmark=None):
     """The same for a rule that trains. Its receipt decides, against `fingerprint(plan, wildcards)`."""
 
     def check(wildcards):
@@ -36,7 +36,9 @@ def again_unless_current(file, receipt, fingerprint):
         if not is_current(*outputs, fingerprint(current_plan(), wildcards)):
             workflow.dag.forcefiles.add(str(outputs[1]))
         elif workflow.is_main_process:
-            keep_after_upgrade(outputs)
+            # Snakemake dates a job by its benchmark file too.
+            timed = [Path(benchmark.format(**wildcards))] if benchmark else []
+            keep_after_upgrade([*outputs, *filter(Path.exists, timed)])
         return []
 
     return ancient(check)

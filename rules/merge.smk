@@ -6,6 +6,7 @@ rule merge:
     """Join the chunks and the sample sheet into the atlas."""
     input:
         INSTALLATION,
+        CHECKED,
         as_inputs(given.extended),
         **PLANNED,
         fits=all_fits,

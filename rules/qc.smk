@@ -2,6 +2,7 @@ rule examine:
     """Judge the fit against the counts, and share the counts out among the cell types."""
     input:
         INSTALLATION,
+        CHECKED,
         **PLANNED,
         fits=all_fits,
         shared=all_globals,

@@ -1,4 +1,5 @@
 # These rules wait for the plan, but a new plan alone does not run them again: `again_unless_current` decides that.
+# Every later rule needs plan.txt too, or a missing output would be made from the old fits while plan.txt is due.
 CHECKED = ancient("results/plan.txt")
 FOR_TRAINING = {name: path if name == "signatures" else ancient(path) for name, path in PLANNED.items()}
 CURRENT_SIGNATURES = again_unless_current(
@@ -62,7 +63,12 @@ rule fit_globals:
     """Estimate from one chunk the gene and section parameters that all its assay's chunks share."""
     input:
         CHECKED,
-        again_unless_current("results/work/globals/{chunk}.npz", "results/work/globals/{chunk}.json", globals_fingerprint),
+        again_unless_current(
+            "results/work/globals/{chunk}.npz",
+            "results/work/globals/{chunk}.json",
+            globals_fingerprint,
+            benchmark="logs/fit_globals/{chunk}.tsv",
+        ),
         **FOR_TRAINING,
     output:
         fit="results/work/globals/{chunk}.npz",
@@ -87,7 +93,12 @@ rule fit_chunk:
     """Estimate cell abundance in one chunk of spots."""
     input:
         CHECKED,
-        again_unless_current("results/work/fits/{chunk}.npz", "results/work/fits/{chunk}.json", chunk_fingerprint),
+        again_unless_current(
+            "results/work/fits/{chunk}.npz",
+            "results/work/fits/{chunk}.json",
+            chunk_fingerprint,
+            benchmark="logs/fit_chunk/{chunk}.tsv",
+        ),
         **FOR_TRAINING,
         shared=shared_globals,
     output:

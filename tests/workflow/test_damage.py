@@ -65,6 +65,16 @@ def test_what_was_deleted_is_made_again_and_hides_no_edit(finished, tmp_path):
     assert project.atlas().obs["remark"].iloc[0] == "new"
 
 
+def test_a_missing_result_is_not_made_from_the_fits_of_before_an_edit(finished, tmp_path):
+    project = finished.copy(tmp_path).configure(mapping={"max_steps": 5})
+    (project.results / "atlas.h5ad").unlink()
+
+    console = project.run("atlas", "--prioritize", "merge", "--scheduler", "greedy")
+
+    assert console.index("rule merge:") > console.rindex("rule fit_chunk:")
+    assert project.atlas().uns["spotatlas"]["models"]["0"]["training"]["steps"] == 5
+
+
 def test_a_deleted_table_is_made_again(finished, tmp_path):
     project = finished.copy(tmp_path)
     for name in ("tables/cells.csv", "pseudobulk.h5ad"):
