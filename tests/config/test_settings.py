@@ -20,9 +20,11 @@ def test_the_schema_and_the_manual_follow_the_model():
         assert (ROOT / path).read_text() == text, f"{path} is stale: run `make generate`"
 
 
-def test_the_shipped_config_changes_no_default():
+def test_the_shipped_config_changes_no_default_but_the_priors():
     shipped = parse_settings(yaml.safe_load((ROOT / "config/config.yaml").read_text()))
-    assert shipped == Settings(reference={"path": "demo/reference.h5ad"}, mapping={"cells_per_spot": 8})
+    assert shipped == Settings(
+        reference={"path": "demo/reference.h5ad"}, mapping={"cells_per_spot": 8, "priors": "tuned"}
+    )
 
 
 def test_a_config_as_people_type_it_means_the_same():

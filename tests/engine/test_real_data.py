@@ -47,6 +47,7 @@ def test_the_default_schedule_gives_stocks_answer(tmp_path, name, least_r, stock
 
 @pytest.mark.xdist_group("stock")
 @pytest.mark.parametrize(("name", "batch"), [("seqfish_cortex", None), ("lymph_node", "batch")])
+@pytest.mark.filterwarnings("ignore:Category .* has fewer than 3 cells")  # scvi's, of a batch of the lymph node
 def test_the_regression_gives_stocks_signatures(tmp_path, name, batch):
     """On 500 genes, as stock takes minutes on all of them. benchmarks/signatures.py uses all."""
     from benchmarks.signatures import agreement

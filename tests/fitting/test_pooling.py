@@ -16,7 +16,7 @@ def pool(tmp_path):
     def pooled(**means_by_chunk):
         files = {}
         for number, chunk in enumerate("123"):
-            means = {"w_sf": [[1.0]]} | {name: means[number] for name, means in means_by_chunk.items()}
+            means = {name: means[number] for name, means in means_by_chunk.items()}
             logs = {name: np.log(mean, dtype=np.float32) for name, mean in means.items()}
             files[chunk] = tmp_path / f"{chunk}.npz"
             Fit({name: LogNormal(loc, 0 * loc) for name, loc in logs.items()}, TrainingRecord("")).save(files[chunk])
@@ -35,8 +35,3 @@ def test_a_section_is_pooled_over_the_chunks_that_hold_it(pool):
 def test_one_chunk_with_much_background_does_not_give_it_to_the_others(pool):
     found = pool(s_g_gene_add=[[[1, 1], [1, 3]], [[1, 3]], [[1, 1], [100, 300]]])
     np.testing.assert_allclose(found["s_g_gene_add"], [[1, 1], [1, 3]], rtol=1e-5)
-
-
-def test_the_groups_come_whole_from_the_chunk_with_the_middle_scale(pool):
-    found = pool(w_sf=[[[3]], [[1]], [[2]]], x_fr_group2fact=[[[9, 1]], [[9, 1]], [[1, 9]]])
-    np.testing.assert_allclose(found["x_fr_group2fact"], [[1, 9]], rtol=1e-5)

@@ -10,25 +10,16 @@ from spotatlas.core.lognormal import LogNormal
 from spotatlas.engine.fit import SECTION_SITES, Fit
 from spotatlas.plan.selection import Selection
 
-# Each chunk finds its groups of types in an order of its own, so these cannot be averaged.
-_GROUP_SITES = ("k_r_factors_per_groups", "x_fr_group2fact")
-
 
 def pooled_sites(selection: Selection, files: Mapping[str, Path]) -> dict[str, LogNormal]:
     """`files` has one assay's fits by chunk. The result has the first one's sections, which are all."""
-    estimates, totals = [], []
-    for file in files.values():
-        fit = Fit.load(file)
-        estimates.append(fit.shared_sites())
-        totals.append(fit.sites["w_sf"].mean().sum(axis=1).mean())
+    estimates = [Fit.load(file).shared_sites() for file in files.values()]
     sections = [pd.Index(selection.sections_in(chunk, with_seam=False)) for chunk in files]
     rows = np.array([own.get_indexer(sections[0]) for own in sections]).T  # section x chunk; -1 if it has no spot there
     pooled = {}
     for name in estimates[0]:
         sites, rule = [each[name] for each in estimates], _RULES.get(name, _geometric_mean)
-        if name in _GROUP_SITES:
-            pooled[name] = sites[np.argsort(totals)[len(totals) // 2]]
-        elif name in SECTION_SITES:
+        if name in SECTION_SITES:
             parts = [
                 _pool(rule, [site.rows(row) for site, row in zip(sites, own, strict=True) if row >= 0]) for own in rows
             ]
@@ -46,6 +37,7 @@ def _pool(rule: Callable[[LogNormal], LogNormal], sites: list[LogNormal]) -> Log
 
 
 def _geometric_mean(sites: LogNormal) -> LogNormal:
+    """Also for the groups of types. That evens out a group that one chunk's few spots have made their own."""
     return LogNormal(sites.loc.mean(axis=0), sites.scale.mean(axis=0))
 
 
