@@ -62,11 +62,12 @@ def _collect_assay(
     genes, profiles = planned.selection.genes[assay], model.profiles(spots)
     symbols = shown_names(signature_genes(planned.signatures.loc[genes])).to_numpy()
     sample = spots.sample(min(len(spots), SEARCHED_SPOTS), random_state=planned.plan.seed).sort_index()
-    found = find_patterns(list(model.explain(sample)), planned.assay_signatures(assay))
+    signatures = planned.assay_signatures(assay)
+    found = find_patterns(list(model.explain(sample)), signatures)
     real = [pattern for pattern in found if pattern.strength > BEYOND_CHANCE]
     patterns = sorted(real, key=lambda pattern: not stands_out(pattern, found))[:_MOST_GROUPS]
 
-    markers = find_markers(profiles, planned.assay_signatures(assay).T)
+    markers = find_markers(profiles, signatures.T)
     is_marker = np.column_stack([np.isin(np.arange(len(genes)), own) for own in markers]).astype(np.float32)
     marker_counts = np.zeros_like(model.abundance)
     excess = np.full((len(patterns), len(atlas.obs)), np.nan, np.float32)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from spotatlas.atlas.format import HowTrained
+from spotatlas.config.fitting import STOCK_STEPS
 from spotatlas.core.messages import counted
 from spotatlas.engine.fit import TrainingRecord
 from spotatlas.engine.schedule import USUAL_MAX_STEPS
@@ -22,7 +23,6 @@ LEAST_STEPS = 100
 LATE_LOSS_DROP = Above(0.002, 0.02)
 FUSED_LATE_LOSS_DROP = Above(0.01, 0.05)  # its falling learning rate lowers even a converged loss
 SETBACKS = Above(1)
-_CELL2LOCATION_STEPS = 30_000
 
 
 def late_drop(training: Training) -> float:
@@ -59,7 +59,7 @@ def _cure(record: TrainingRecord) -> str:
             "Look at the loss curve. If it is unsteady or still falls, check that the reference matches the tissue, "
             "and compare the maps with those from another seed."
         )
-    steps = max(_CELL2LOCATION_STEPS if record.converged is None else USUAL_MAX_STEPS, 2 * record.steps)
+    steps = max(STOCK_STEPS if record.converged is None else USUAL_MAX_STEPS, 2 * record.steps)
     return f"Set mapping.max_steps to {steps} or more, and run again. Until then, the other checks mean less."
 
 
