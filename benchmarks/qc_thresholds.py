@@ -45,6 +45,9 @@ def planners(folder: Path, n_seeds: int) -> dict[str, Callable[[Path], Path]]:
             plans[name] = partial(scenarios.public, name=name)
         for name, labels in _LEFT_OUT.items():
             plans[f"{name} without {labels[0]}"] = partial(scenarios.public, name=name, without=labels)
+        for labels in ([], _LEFT_OUT["visium_fetal_colon"]):
+            colon = partial(scenarios.public, name="visium_fetal_colon", priors="cell2location", without=labels)
+            plans[f"visium_fetal_colon, cell2location's priors, without {labels}"] = colon
         for labels in ([], ["Excitatory layer 5/6"], ["Choroid plexus"]):
             cortex = partial(scenarios.real, name="seqfish_cortex", without=labels, most_genes=2000)
             plans[f"seqfish_cortex without {labels}".replace("/", "-")] = cortex
