@@ -65,7 +65,8 @@ generate: venv
 	touch $@
 
 bench: venv .venv-peers/installed
-	$(BIN)/python -m benchmarks.speed --flashdeconv .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.passes
 	$(BIN)/python -m benchmarks.regression
 
 bench-accuracy: venv .venv-peers/installed

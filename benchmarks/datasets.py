@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
+from anndata import AnnData, read_h5ad
 from scipy import sparse
 
 from benchmarks.harness import WORK
@@ -30,21 +30,34 @@ def _config(folder: Path, samples: str) -> dict[str, Any]:
     return {"samples": str(folder / samples), "reference": {"signatures": str(folder / "signatures.csv")}}
 
 
-def hard_section(n_spots: int, n_genes: int = 12_000, n_types: int = 30) -> dict[str, Any]:
-    """Overdispersed counts, 8,000 a spot, of similar types, with the truth in obsm. Returns config keys."""
-    folder = WORK / f"hard-{n_spots}-{n_genes}-{n_types}"
-    if not (folder / "spots.h5ad").exists():
+def read_truth(config: dict[str, Any]) -> pd.DataFrame:
+    """Of the data sets that are one file."""
+    spots = read_h5ad(config["samples"], backed="r")
+    return pd.DataFrame(spots.obsm["truth"], spots.obs_names).add_prefix("type")
+
+
+def hard_sections(n_sections: int, n_spots: int = 4000, n_genes: int = 12_000, n_types: int = 30) -> dict[str, Any]:
+    """Overdispersed counts, 8,000 a spot, of similar types, with the truth in obsm. Returns config keys.
+
+    Other methods take their signatures from reference.h5ad, whose cells are deep enough to give the true ones.
+    """
+    folder, total = WORK / f"hard-{n_sections}-{n_spots}-{n_genes}-{n_types}", n_sections * n_spots
+    if not (folder / "spatial.h5ad").exists():
         rng = np.random.default_rng(0)
         signatures = _signatures(rng, n_genes, n_types)
-        mixtures = rng.dirichlet(np.full(8, 0.3), n_spots) @ rng.dirichlet(np.full(n_types, 0.2), 8)
+        mixtures = rng.dirichlet(np.full(8, 0.3), total) @ rng.dirichlet(np.full(n_types, 0.2), 8)
         truth = rng.gamma(mixtures * 40 + 1e-3, 0.2)
-        expression, depth = signatures.to_numpy().T * rng.gamma(4, 1 / 4, n_genes), rng.gamma(20, 1 / 20, (n_spots, 1))
+        expression, depth = signatures.to_numpy().T * rng.gamma(4, 1 / 4, n_genes), rng.gamma(20, 1 / 20, (total, 1))
         depth *= 8000 / (truth.mean(0) @ expression).sum()
-        means = ((truth[i : i + 2000] @ expression + 0.01) * depth[i : i + 2000] for i in range(0, n_spots, 2000))
+        means = ((truth[i : i + 2000] @ expression + 0.01) * depth[i : i + 2000] for i in range(0, total, 2000))
         blocks = [sparse.csr_matrix(rng.poisson(rng.gamma(10, mean / 10)).astype(np.float32)) for mean in means]
         write_signatures(signatures, folder / "signatures.csv")
-        _write(folder / "spots.h5ad", sparse.vstack(blocks, "csr"), signatures.index, {"section": "S"}, truth=truth)
-    return _config(folder, "spots.h5ad")
+        types = signatures.columns.repeat(25)
+        cells = sparse.csr_matrix(rng.poisson(100 * signatures[types].T).astype(np.float32))
+        _write(folder / "reference.h5ad", cells, signatures.index, {"cell_type": types})
+        obs = {"section": [f"S{spot // n_spots}" for spot in range(total)]}
+        _write(folder / "spatial.h5ad", sparse.vstack(blocks, "csr"), signatures.index, obs, truth=truth)
+    return _config(folder, "spatial.h5ad")
 
 
 def _scattered(rng: np.random.Generator, profile: np.ndarray, n_rows: int, counts_per_row: int) -> sparse.csr_matrix:
@@ -81,3 +94,28 @@ def large_reference(n_cells: int, n_genes: int, n_types: int, n_batches: int) ->
         obs = groups.repeat(size).to_frame().astype(str).to_dict("list")
         _write(path, sparse.vstack(blocks, "csr"), signatures.index, obs)
     return path
+
+
+def hd_bins(n_bins: int, n_genes: int = 12_000, n_types: int = 30, counts_per_bin: int = 140) -> dict[str, Any]:
+    """One section, 1% non-zero. A bin holds parts of two cells, whose types are in obsm. Returns config keys."""
+    folder = WORK / f"hd-{n_bins}-{n_genes}-{n_types}-{counts_per_bin}"
+    if not (folder / "spots.h5ad").exists():
+        rng, bins = np.random.default_rng(0), np.arange(n_bins)
+        signatures = _signatures(rng, n_genes, n_types)
+        niches, niche = rng.dirichlet(np.full(n_types, 0.2), 8).cumsum(axis=1), bins * 8 // n_bins
+        truth, first = np.zeros((n_bins, n_types), np.float32), rng.beta(3, 1, n_bins)
+        for share in (first, 1 - first):
+            truth[bins, (rng.random((n_bins, 1)) > niches[niche, :-1]).sum(axis=1)] += share
+        expression = signatures.to_numpy().T * rng.gamma(4, 1 / 4, n_genes)
+        means = truth * expression.sum(axis=1) * rng.gamma(5, 1, (n_bins, 1))
+        by_type = rng.poisson(means * counts_per_bin / means.sum(axis=1).mean()).T
+        rows = np.concatenate([np.repeat(bins.astype(np.int32), own) for own in by_type])
+        genes = [rng.permutation(_repeated(rng, row, own.sum())) for row, own in zip(expression, by_type, strict=True)]
+        counts = sparse.csr_matrix((np.ones(len(rows), np.int32), (rows, np.concatenate(genes))), (n_bins, n_genes))
+        write_signatures(signatures, folder / "signatures.csv")
+        _write(folder / "spots.h5ad", counts, signatures.index, {"section": "HD"}, truth=truth)
+    return _config(folder, "spots.h5ad")
+
+
+def _repeated(rng: np.random.Generator, profile: np.ndarray, n_counts: int) -> np.ndarray:
+    return np.repeat(np.arange(len(profile), dtype=np.int32), rng.multinomial(n_counts, profile / profile.sum()))

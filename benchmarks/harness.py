@@ -2,14 +2,17 @@
 
 import os
 import shutil
-import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import anndata as ad
 import pandas as pd
+import psutil
 import yaml
 
 from spotatlas.cli.scaffold import init_project
@@ -17,6 +20,25 @@ from spotatlas.engine.fit import Fit
 
 WORK = Path(os.environ.get("BENCH_DIR", "build/bench")).resolve()
 CORES = int(os.environ.get("BENCH_CORES", len(os.sched_getaffinity(0))))
+
+
+class Usage(NamedTuple):
+    seconds: float
+    gb: float  # the most that all its processes held at once, looked at five times a second
+
+
+def measure(command: Sequence[str | Path], folder: Path | None = None) -> Usage:
+    started, peak = time.monotonic(), 0
+    with tempfile.TemporaryFile("w+") as said:
+        process = psutil.Popen(command, cwd=folder, stdout=said, stderr=said)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+            time.sleep(0.2)
+        if process.returncode:
+            said.seek(0)
+            sys.exit(said.read())
+    return Usage(time.monotonic() - started, peak / 1e9)
 
 
 class Project:
@@ -31,11 +53,10 @@ class Project:
 
     def run(self, *arguments: str) -> float:
         """Seconds from the command to its end."""
-        started = time.monotonic()
-        done = subprocess.run(self.command(*arguments), cwd=self.folder, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(done.stderr)
-        return time.monotonic() - started
+        return self.measure(*arguments).seconds
+
+    def measure(self, *arguments: str) -> Usage:
+        return measure(self.command(*arguments), self.folder)
 
     def stages(self) -> pd.DataFrame:
         """Snakemake's measurements, in the order in which the jobs ended. It samples the memory, so may miss a peak."""

@@ -1,49 +1,102 @@
-"""The likelihood and its gradients alone. Needs only torch, numpy, and numba or Triton."""
+"""The likelihood's kernels and the spots' step alone. Needs only torch, numpy, numba and, for a GPU, Triton."""
 
 import argparse
 import time
+from collections.abc import Callable
 from statistics import median
 from types import SimpleNamespace
 
 import numpy as np
 import torch
 
-from spotatlas.engine.kernels.choice import fastest_kernel, random_factors
+from spotatlas.engine.kernels.choice import fastest_kernel, random_factors, spots_for
 from spotatlas.engine.kernels.counts import Counts
+from spotatlas.engine.kernels.estimate import Estimate
+from spotatlas.engine.kernels.layout import GeneLayout, GeneTally
 from spotatlas.engine.kernels.likelihood import Likelihood
+from spotatlas.engine.kernels.sampling import Sampling
+from spotatlas.engine.kernels.spots import ABUNDANCE, N_GROUPS, Given, SpotPriors
+from spotatlas.engine.kernels.sweep import Factors, Wanted
 from spotatlas.engine.kernels.tiled import TiledKernel
 
-SECTION_SPOTS, GENES, TYPES = 4000, 12_000, 30
+SECTION_SPOTS, GENES = 4000, 12_000
+GRADIENTS = Wanted(value=False)
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--device", type=torch.device, default="cpu")
-parser.add_argument("--spots", type=int, default=SECTION_SPOTS)
-options = parser.parse_args()
 
-dense = np.random.default_rng(0).poisson(0.2, (SECTION_SPOTS // 4, GENES))
-rows, genes = np.nonzero(dense)
-block = SimpleNamespace(indptr=np.searchsorted(rows, np.arange(len(dense) + 1)), indices=genes, data=dense[rows, genes])
-sizes = [SECTION_SPOTS] * (options.spots // SECTION_SPOTS)
-counts = Counts([[block] * 4] * len(sizes), sizes=sizes, n_genes=GENES, device=options.device)
-padded = random_factors(counts, TYPES)
-factors = [tensor.contiguous().requires_grad_() for tensor in (*padded[:2], *(t[:, :GENES] for t in padded[2:]))]
-
-for kernel in (fastest_kernel(counts, TYPES), TiledKernel(counts)):
-    likelihood, seconds = Likelihood(counts, kernel), []
-    likelihood.with_value = False
-    for _ in range(8):
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    times = []
+    for _ in range(6):
         started = time.perf_counter()
-        torch.autograd.grad(likelihood(*factors), factors)[0][0, 0].item()  # waits for the device
-        seconds.append(time.perf_counter() - started)
-    step = median(seconds[1:])
-    entries = sum(sizes) * GENES
-    nanoseconds = step / entries * 1e9
-    print(f"{kernel.name}: {step:.4f} s, {nanoseconds:.3f} ns per spot x gene, {6 * TYPES / nanoseconds:.0f} GFLOP/s")
+        work()
+        torch.get_device_module(device).synchronize()
+        times.append(time.perf_counter() - started)
+    return median(times[1:])
 
-square = torch.rand(2048, 2048, device=options.device)
-seconds = []
-for _ in range(5):
-    started = time.perf_counter()
-    (square @ square)[0, 0].item()
-    seconds.append(time.perf_counter() - started)
-print(f"For comparison, one large matrix product: {2 * 2048**3 / median(seconds) / 1e9:.0f} GFLOP/s")
+
+def simulate(
+    n_spots: int, n_types: int, counts_per_spot: float, device: torch.device, *, is_sparse: bool
+) -> tuple[Counts, np.ndarray, Factors]:
+    rng = np.random.default_rng(0)
+    signatures = np.exp(rng.normal(0, 1.6, (GENES, 1)) + rng.normal(0, 0.7, (GENES, n_types))).astype(np.float32)
+    dense = rng.poisson(signatures[:, 0] / signatures[:, 0].sum() * counts_per_spot, (SECTION_SPOTS // 4, GENES))
+    rows, genes = np.nonzero(dense)
+    block = SimpleNamespace(indptr=np.searchsorted(rows, range(len(dense) + 1)), indices=genes, data=dense[rows, genes])
+    tally, sizes = GeneTally.of([block], GENES), [SECTION_SPOTS] * (n_spots // SECTION_SPOTS)
+    layout = GeneLayout.sparse(tally) if is_sparse else GeneLayout.dense(tally, signatures)
+    counts = Counts([[block] * 4] * len(sizes), sizes=sizes, layout=layout, device=device)
+    padded = random_factors(counts, n_types)
+    return counts, signatures, Factors(*padded[:2], *(each[..., :GENES].contiguous() for each in padded[2:]))
+
+
+def time_sampled(likelihood: Likelihood, factors: Factors) -> float:
+    estimate = Estimate(likelihood, Sampling(likelihood.counts, factors.amounts.shape[1]), with_genes=True)
+    estimate.anchor(factors)
+
+    def pair_of_steps() -> None:
+        estimate.resample(np.random.default_rng(0), with_value=False)
+        estimate(factors, GRADIENTS)
+        estimate(factors, GRADIENTS)
+
+    return seconds(pair_of_steps, likelihood.counts.device) / 2
+
+
+def time_spots(n_spots: int, n_types: int, device: torch.device) -> float:
+    ones, rates = torch.ones(n_spots, device=device), torch.zeros(ABUNDANCE + n_types, device=device)
+    spots = spots_for(device)(SpotPriors(ones, ones, ones, ones, 1, 1, 1), n_types)
+    noise = spots.noise(torch.Generator(device))
+
+    def step() -> None:
+        given = Given(ones.new_ones(N_GROUPS, n_types), ones, *spots.draw(noise, 1))
+        spots.step(noise, 1, given, rates, 0, with_value=False)
+
+    return seconds(step, device)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--spots", type=int, default=5 * SECTION_SPOTS)
+    parser.add_argument("--types", type=int, default=30)
+    options = parser.parse_args()
+    device, sizes = options.device, (options.spots, options.types)
+
+    def say(name: str, taken: float) -> None:
+        print(f"{name}: {1000 * taken:.2f} ms, {taken / options.spots * 1e9:,.1f} ns a spot", flush=True)
+
+    counts, signatures, factors = simulate(*sizes, 8000, device, is_sparse=False)
+    for make in (TiledKernel, fastest_kernel):
+        likelihood = Likelihood(counts, signatures, make)
+        say(f"A pass, {likelihood.kernel.name}", seconds(lambda: likelihood(factors, GRADIENTS), device))  # noqa: B023
+    say("A sampled step", time_sampled(likelihood, factors))
+    for counts_per_spot in (170, 800):
+        counts, signatures, factors = simulate(*sizes, counts_per_spot, device, is_sparse=True)
+        density = (len(counts.listed_genes) + int(counts.table.count_nonzero())) / options.spots / GENES
+        say(
+            f"A sparse step, {density:.1%} non-zero",
+            time_sampled(Likelihood(counts, signatures, fastest_kernel), factors),
+        )
+    say("The spots' priors and Adam", time_spots(*sizes, device))
+
+
+if __name__ == "__main__":
+    main()

@@ -53,7 +53,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder. Tables that are there already are kept")
     parser.add_argument("data", type=Path, nargs="+", help="folders with spatial.h5ad and reference.h5ad")
+    methods = {"RCTD": rctd, "FlashDeconv": flashdeconv}
+    parser.add_argument("--methods", nargs="*", choices=methods, default=list(methods))
     options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
     if "RCTD_Q_MATRICES" not in os.environ:
         os.environ["RCTD_Q_MATRICES"] = str(tables := options.out / "q_matrices.npz")
         if not tables.exists():
@@ -61,6 +64,6 @@ if __name__ == "__main__":
     for folder in options.data:
         both = [ad.read_h5ad(folder / f"{name}.h5ad") for name in ("spatial", "reference")]
         genes = both[0].var_names.intersection(both[1].var_names)
-        for name, method in {"RCTD": rctd, "FlashDeconv": flashdeconv}.items():
+        for name in options.methods:
             if not (file := options.out / f"{folder.name}-{name}.csv").exists():
-                method(*(each[:, genes].copy() for each in both)).to_csv(file)
+                methods[name](*(each[:, genes].copy() for each in both)).to_csv(file)

@@ -10,10 +10,10 @@ from benchmarks.datasets import many_sections
 from benchmarks.harness import Project
 from spotatlas.engine.interface import Problem
 from spotatlas.engine.ranks import Ranks, run_ranks
+from spotatlas.engine.schedule import WINDOW, Schedule
 from spotatlas.engine.shard import Shard
+from spotatlas.engine.windows import take_steps
 from spotatlas.fitting.planned import PlannedAtlas
-
-STEPS = 30
 
 
 def _loopback_bytes() -> int:
@@ -25,11 +25,9 @@ def _time_steps(problem: Problem, ranks: Ranks) -> tuple[float, float]:
     ranks.meet(torch.device("cpu"))
     shard = Shard(problem, torch.device("cpu"), ranks)
     ranks.sum(torch.zeros(1))  # start together
-    started, sent, noise = time.perf_counter(), _loopback_bytes(), shard.noise(0, 0)
-    for step in range(STEPS):
-        shard.loss(next(noise), with_value=False)
-        shard.step(step, dict.fromkeys(shard.optimisers, 0.01))
-    return (time.perf_counter() - started) / STEPS, (_loopback_bytes() - sent) / STEPS / ranks.size
+    started, sent = time.perf_counter(), _loopback_bytes()
+    take_steps(shard, Schedule(), range(WINDOW, 2 * WINDOW))
+    return (time.perf_counter() - started) / WINDOW, (_loopback_bytes() - sent) / WINDOW / ranks.size
 
 
 def main() -> None:

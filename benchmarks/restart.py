@@ -7,10 +7,10 @@ import time
 
 import numpy as np
 
-from benchmarks.datasets import hard_section
+from benchmarks.datasets import hard_sections
 from benchmarks.harness import Project
 
-config = hard_section(2000, 4000, 15) | {"mapping": {"cells_per_spot": 8}}
+config = hard_sections(1, 2000, 4000, 15) | {"mapping": {"cells_per_spot": 8}}
 whole, killed = Project("whole", config), Project("killed", config)
 seconds = whole.run("atlas")
 

@@ -53,6 +53,11 @@ def test_parsing_the_workflow_loads_nothing_slow():
 def test_the_kernels_need_only_torch_numba_and_numpy():
     # They are made to look absent, since numba imports SciPy where it can.
     absent = ["pandas", "pyro", "pydantic", "anndata", "scipy"]
-    kernels = ", ".join(f"spotatlas.engine.kernels.{name}" for name in ("choice", "likelihood", "cpu", "guide_terms"))
+    names = "choice", "estimate", "cpu", "cpu_spots", "guide_terms"
+    kernels = ", ".join(f"spotatlas.engine.kernels.{name}" for name in names)
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {kernels}"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_fused_engine_does_not_wait_for_the_imports_of_cell2location():
+    assert loaded_by("spotatlas.engine.fused") & HEAVY == {"torch"}

@@ -54,3 +54,12 @@ def real(name, **others):
     cells = {"lymph_node": 30, "seqfish_cortex": 11}[name]
     problem = pose({key: part.X for key, part in sections.items()}, signatures, cells_per_spot=cells, **others)
     return problem, np.concatenate([part.obs_names for part in sections.values()])
+
+
+def gradients_of_first_step(shard):
+    """By site, for the location and the scale. Adam's first moment starts as a share of the gradient."""
+    from spotatlas.engine.kernels.spots import BETAS
+
+    shard.keep()
+    whole = shard.gather()
+    return whole and {name: state[2:4] / (1 - BETAS[0]) for name, state in shard.by_site(whole).items()}

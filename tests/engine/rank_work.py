@@ -13,19 +13,25 @@ CPU = torch.device("cpu")
 
 
 def loss_and_gradients(problem, ranks):
-    """At one point and for one draw, both made for all spots and then shared out."""
-    from spotatlas.engine.shard import Shard
+    """At one point and for one draw, both made for all spots and then shared out. Also the sections' misfit."""
+    from spotatlas.engine.kernels.torch_spots import TorchSpots
+    from spotatlas.engine.large_background import misfit
+    from spotatlas.engine.shard import Noise, Shard
+    from tests.engine.problems import gradients_of_first_step
 
     torch.set_num_threads(1)
     ranks.meet(CPU)
     shard, generator = Shard(problem, CPU, ranks), torch.Generator().manual_seed(0)
-    whole = Shard(problem, CPU, Ranks())
-    random = {site: torch.randn(rows.shape, generator=generator) for site, rows in whole.gather(whole.state()).items()}
-    shares = shard.scatter(random)
-    for group, optimiser in shard.optimisers.items():
-        optimiser.block.parameters += 0.3 * shares[group][:2]
-    loss = ranks.sum(shard.loss([share[2] for share in shares.values()], with_value=True))
-    return loss, shard.gather({group: each.block.parameters.grad for group, each in shard.optimisers.items()})
+    own = slice(ranks.rank, None, ranks.size)
+    shard.spots = TorchSpots(shard.model.spot_priors(shard.counts.section, own), shard.n_types)  # takes any noise
+    whole = Shard(problem, CPU, Ranks()).gather()
+    of_spots, shared = whole["spots"].movedim(-1, 0), whole["shared"]
+    for state in (of_spots, shared):
+        state[:2] += 0.3 * torch.randn(state[:2].shape, generator=generator)
+    shard.take_up(whole)
+    normals = [torch.randn(state[0].shape, generator=generator) for state in (shared, of_spots)]
+    loss = ranks.sum(shard.step(Noise(normals[:1], normals[1][own]), 0, 0, with_value=True))
+    return loss, gradients_of_first_step(shard), misfit(shard)
 
 
 def on_three_ranks_then_two(problem, ranks):

@@ -11,29 +11,36 @@ import pytest
 import torch
 
 from spotatlas.engine.interface import Hardware, load_engine
+from spotatlas.engine.kernels.tiled import _TILE_ENTRIES, TiledKernel
 from tests.engine.problems import simulated
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("shares_globals", [False, True])
-def test_a_step_stays_on_the_device(monkeypatch, tmp_path, shares_globals):
-    from spotatlas.engine.kernels.tiled import _TILE_ENTRIES
+@pytest.mark.parametrize("layout", ["exact", "sampled", "sparse"])
+def test_steps_stay_on_the_device(monkeypatch, tmp_path, shares_globals, layout):
+    from spotatlas.engine.kernels.sampling import Sampling
     from spotatlas.engine.ranks import Ranks
+    from spotatlas.engine.schedule import Schedule
     from spotatlas.engine.shard import Shard
+    from spotatlas.engine.windows import take_steps
 
-    monkeypatch.setitem(_TILE_ENTRIES, "meta", 2**20)
-    # Pyro's own reads the values to check them, once, before any step.
-    monkeypatch.setattr("spotatlas.engine.guide.init_to_mean", lambda site: site["fn"].mean)
-    problem, _ = simulated(max_steps=1, nuclei=np.full(70, 8, np.float32), nuclei_error=0.2, priors="tuned")
-    problem.sections[0].counts.data[0] = 50_000  # past what two bytes hold
+    nuclei = np.full(70, 8, np.float32)
+    problem, _ = simulated(n_genes=400, max_steps=1, nuclei=nuclei, nuclei_error=0.2, priors="tuned")
+    problem.sections[0].counts.data[0] = 50_000  # past what the table holds
     if shares_globals:
         first = load_engine("fused")(problem, Hardware("cpu"), tmp_path / "fit.pt")
         problem = replace(problem, frozen=first.shared_sites())
+    monkeypatch.setitem(_TILE_ENTRIES, "meta", 2**20)
+    monkeypatch.setattr("spotatlas.engine.shard.fastest_kernel", TiledKernel)
+    monkeypatch.setattr("spotatlas.engine.shard.is_sparse", lambda *_: layout == "sparse")
+    monkeypatch.setattr("spotatlas.engine.kernels.layout._DENSE_FROM", 0.9)
+    monkeypatch.setattr(Sampling, "saves_time", layout != "exact")
+    monkeypatch.setattr(torch, "Generator", lambda _, on_host=torch.Generator: on_host())
     shard = Shard(problem, torch.device("meta"), Ranks())
 
-    loss = shard.loss([torch.empty_like(block.parameters[0]) for block in shard.blocks], with_value=True)
-    shard.step(0, dict.fromkeys(shard.optimisers, 0.1))
+    measured = take_steps(shard, Schedule(), range(2))
+    shard.keep()
 
-    gradients = [optimiser.block.parameters.grad for optimiser in shard.optimisers.values()]
-    assert all(tensor.is_meta for tensor in [loss, *gradients, *shard.state().values()])
+    assert all(each.is_meta for each in [*measured.losses.values(), measured.noise, *shard.kept.values()])

@@ -38,12 +38,12 @@ def test_a_missing_compiler_and_a_missing_header_are_told_apart(monkeypatch, tmp
 
 
 class SlightlyOff(TiledKernel):
-    def __call__(self, factors, **wanted):
-        return super().__call__(factors._replace(detection=1.01 * factors.detection), **wanted)
+    def add_part(self, out, factors, *rest):
+        super().add_part(out, factors._replace(detection=1.01 * factors.detection), *rest)
 
 
 def test_a_kernel_that_is_wrong_or_does_not_run_fails():
-    kernels = {"right": TiledKernel, "wrong": SlightlyOff, "broken": lambda counts: 1 / 0}
+    kernels = {"right": TiledKernel, "wrong": SlightlyOff, "broken": lambda *_: 1 / 0}
     assert [passed for _, passed, _ in probe.compare_kernels(probe.CPU, kernels)] == [True, False, False]
 
 

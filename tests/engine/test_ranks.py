@@ -32,12 +32,13 @@ def test_loss_and_gradients_do_not_depend_on_the_number_of_ranks():
     nuclei = np.where(np.arange(62) % 4, 7, np.nan).astype(np.float32)
     problem = simulated((41, 20, 1), nuclei=nuclei, nuclei_error=0.2)[0]
 
-    expected_loss, expected = run_ranks(partial(rank_work.loss_and_gradients, problem), 1)
+    expected_loss, expected, expected_misfit = run_ranks(partial(rank_work.loss_and_gradients, problem), 1)
     by_size, findings = run_ranks(partial(rank_work.on_three_ranks_then_two, problem), 3)
 
     assert findings == [("good", True, "right"), ("bad", False, "on rank 2, wrong")]
     for size in (2, 3):
-        loss, gradients = by_size[size]
+        loss, gradients, misfit = by_size[size]
+        assert misfit == pytest.approx(expected_misfit, rel=1e-4)
         assert relative_error(loss, expected_loss) < 1e-6
         assert gradients.keys() > set(SPOT_SITES)
         for site, gradient in gradients.items():

@@ -11,20 +11,11 @@ import torch
 from benchmarks.measures import correlation, proportions
 from spotatlas.config import Reference
 from spotatlas.engine.interface import Hardware, load_engine
+from spotatlas.engine.shard import exact_loss
 from tests.engine.problems import DATA, needs_real_data, real
 
 pytestmark = [pytest.mark.slow, needs_real_data]
 CPU = Hardware("cpu")
-
-
-def mean_loss(problem, fit, n_draws=200):
-    from spotatlas.engine.ranks import Ranks
-    from spotatlas.engine.shard import Shard
-
-    shard = Shard(problem, torch.device("cpu"), Ranks())
-    shard.guide.assign(fit.sites)
-    noises = shard.noise(0, 0)
-    return np.mean([float(shard.loss(next(noises), with_value=True)) for _ in range(n_draws)])
 
 
 @pytest.mark.parametrize(
@@ -37,7 +28,7 @@ def test_the_default_schedule_gives_stocks_answer(tmp_path, name, least_r, stock
     ours = fit.sites["w_sf"].mean()
     stock = pd.read_csv(DATA / name / "stock/mean_abundance_seed0.csv", index_col=0).loc[spots]
     r_proportions, r_abundance = correlation(proportions(ours), proportions(stock)), correlation(ours, stock)
-    excess = mean_loss(problem, fit) / stock_loss - 1
+    excess = exact_loss(problem, fit.sites, torch.device("cpu"), n_draws=200) / stock_loss - 1
     print(f"{name}: {fit.record.steps} steps, r {r_proportions:.4f} and {r_abundance:.4f}, loss {excess:+.3%}")
     assert r_proportions >= least_r
     assert r_abundance >= 0.95

@@ -31,3 +31,20 @@ def test_a_finite_blow_up_is_not_sound():
     schedule = follow([2000, 1000])
     assert schedule.is_sound({1: 1050.0})
     assert not schedule.is_sound({1: 1200.0})
+
+
+def test_samples_grow_while_they_add_more_noise_than_the_draw():
+    schedule = Schedule()
+    for noise in (5, 5, 1.5, 0.9, 1.5):
+        window = schedule.next_window()
+        schedule.accept(window, {window.stop: 1000}, noise)
+    assert (schedule.doublings, schedule.hold) == (2, None)
+
+
+@pytest.mark.parametrize(("exact_gain", "hold"), [(0, 250), (2, None)])
+def test_sampled_losses_end_the_first_phase_only_if_the_exact_ones_agree(exact_gain, hold):
+    schedule = Schedule()
+    for number in range(5):
+        window = schedule.next_window()
+        schedule.accept(window, dict.fromkeys(window, 1000) | {window.stop: 1000 - exact_gain * number}, noise=0.3)
+    assert schedule.hold == hold

@@ -90,9 +90,7 @@ def test_a_step_that_is_not_finite_is_undone(fit, monkeypatch):
     from spotatlas.engine.schedule import Schedule
 
     rate = Schedule.rate
-    monkeypatch.setattr(
-        Schedule, "rate", lambda s, g, step: 1e30 if (step, s.setbacks) == (60, 0) else rate(s, g, step)
-    )
+    monkeypatch.setattr(Schedule, "rate", lambda s, step: 1e30 if (step, s.setbacks) == (60, 0) else rate(s, step))
     result = fit(simulated(max_steps=150)[0])
 
     assert (result.record.setbacks, result.record.steps) == (1, 150)
@@ -161,17 +159,16 @@ def test_the_fingerprint_follows_everything_that_changes_the_answer():
 
 def test_a_large_group_loading_cannot_also_be_wide():
     from spotatlas.core.lognormal import LogNormal
-    from spotatlas.engine.guide import posteriors
     from spotatlas.engine.ranks import Ranks
     from spotatlas.engine.shard import Shard
 
     shard, loc = Shard(simulated()[0], torch.device("cpu"), Ranks()), np.full((70, 50), -2, np.float32)
     loc[0] = 3
-    shard.guide.assign({"z_sr_groups_factors": LogNormal(loc, np.full_like(loc, 2))})
+    shard.assign({"z_sr_groups_factors": LogNormal(loc, np.full_like(loc, 2))})
 
-    shard.loss(next(shard.noise(0, 0)), with_value=False)
-    shard.step(0, dict.fromkeys(shard.optimisers, 0.0))
+    shard.step(next(shard.noise(0, 0)), 0, 0, with_value=False)
+    shard.keep()
 
-    scale = posteriors(shard.guide)["z_sr_groups_factors"].scale
+    scale = torch.nn.functional.softplus(shard.by_site(shard.kept)["z_sr_groups_factors"][1])
     assert scale[0].max() < 0.5
     np.testing.assert_allclose(scale[1:], 2, rtol=1e-5)

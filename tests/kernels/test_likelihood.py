@@ -6,122 +6,140 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import spotatlas
 from spotatlas.engine.kernels.choice import faster_of, triton_or_pytorch
-from spotatlas.engine.kernels.cpu import CpuKernel
 from spotatlas.engine.kernels.likelihood import Likelihood
+from spotatlas.engine.kernels.sweep import Part, Sweep, Wanted
 from spotatlas.engine.kernels.tiled import TiledKernel
-from tests.kernels.cases import DEVICE, KERNELS, dense_answer, problem, relative_error, resident
+from tests.kernels.cases import DEVICE, KERNELS, problem, relative_error
 
 CASES = {
-    "one spot": ((1,), 5, 2, False),
-    "ragged": ((97, 1, 0, 130), 131, 7, False),
-    "large counts": ((50, 23), 70, 30, True),
-    "200 types": ((21, 18), 40, 200, False),
+    "one spot": lambda: problem((1,), 5, 2),
+    "ragged": lambda: problem((97, 1, 0, 130), 131, 7),
+    "large counts": lambda: problem((50, 23), 70, 30, large=True),
+    "sparse": lambda: problem((37, 0, 20), 300, 19, is_sparse=True),
+    "sparse, with large counts": lambda: problem((30,), 700, 3, large=True, is_sparse=True),
+    "50 types": lambda: problem((21, 18), 140, 50, is_sparse=True),
+    "100 types": lambda: problem((21,), 40, 100),
+    "200 types": lambda: problem((21, 18), 40, 200, large=True),
 }
 
 
-def evaluate(likelihood, factors, device, *, frozen_genes=False):
-    leaves = [tensor.to(device).clone() for tensor in factors]
-    wanted = [leaf.requires_grad_() for leaf in (leaves[:2] if frozen_genes else leaves)]
-    value = likelihood(*leaves)
-    return value, torch.autograd.grad(value, wanted)
-
-
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_value_and_gradients_equal_the_dense_likelihood(kernel, case):
-    sizes, n_genes, n_types, large = CASES[case]
-    dense, factors = problem(sizes, n_genes, n_types, large=large)
-    kernel_class, device = KERNELS[kernel]()
-    counts = resident(dense, sizes, device)
+def test_value_and_gradients_equal_the_dense_likelihood(kernel, name):
+    case = CASES[name]()
+    likelihood, factors = case.on(kernel)
 
-    value, gradients = evaluate(Likelihood(counts, kernel_class(counts)), factors, device)
+    errors = case.errors(likelihood(factors, Wanted()), case.answer())
 
-    expected_value, expected = dense_answer(dense, sizes, factors)
-    assert relative_error(value, expected_value) < 1e-5
-    for factor, found, wanted in zip(factors, gradients, expected, strict=True):
-        # Training sees the gradient for the logarithm of each factor.
-        assert relative_error(found.cpu() * factor, wanted * factor) < 1e-4
+    assert len(errors) == len(Sweep._fields)
+    assert errors["value"] < 1e-5
+    assert all(error < 1e-4 for error in errors.values()), errors
 
 
+@pytest.mark.parametrize("is_sparse", [False, True])
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_spot_gradients_do_not_need_the_value_or_the_gene_gradients(kernel):
-    dense, factors = problem((40, 61), 90, 11)
-    kernel_class, device = KERNELS[kernel]()
-    counts = resident(dense, (40, 61), device)
-    likelihood = Likelihood(counts, kernel_class(counts))
-    likelihood.with_value = False
+def test_spot_gradients_do_not_need_the_value_or_the_gene_gradients(kernel, is_sparse):
+    case = problem((40, 21), 90, 11, is_sparse=is_sparse)
+    likelihood, factors = case.on(kernel)
 
-    _, gradients = evaluate(likelihood, factors, device, frozen_genes=True)
+    found, expected = likelihood(factors, Wanted(value=False, genes=False)), case.answer()
 
-    for found, wanted in zip(gradients, dense_answer(dense, (40, 61), factors)[1][:2], strict=True):
-        assert relative_error(found, wanted) < 1e-4
+    assert relative_error(found.d_amounts, expected.d_amounts) < 1e-4
+    assert relative_error(found.d_detection, expected.d_detection) < 1e-4
 
 
+@pytest.mark.parametrize("is_sparse", [False, True])
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_vanishing_dispersion_and_ambient_stay_finite(kernel):
-    dense, factors = problem((30,), 20, 3)
-    factors.dispersion[0, :5] = factors.ambient[0, 3:8] = factors.expression[:, 3:8] = 0
-    kernel_class, device = KERNELS[kernel]()
-    counts = resident(dense, (30,), device)
+def test_weighted_parts_add_up_to_the_whole(kernel, is_sparse):
+    case = problem((70, 1, 33), 130, 5, is_sparse=is_sparse)
+    likelihood, factors = case.on(kernel)
 
-    value, gradients = evaluate(Likelihood(counts, kernel_class(counts)), factors, device)
+    def in_parts(laid_out, wanted):
+        out, (first, sizes, _) = Sweep.zeros(laid_out), likelihood.counts.whole.spots.T
+        for offset in range(3):
+            spots = np.column_stack([first + offset, (sizes - offset + 2) // 3, [3, 3, 3]])
+            for tiles in ([0, 2], [1]):
+                part = Part(spots, np.array(tiles), np.full(len(tiles), 1 / 3, np.float32))
+                likelihood.kernel.add_part(out, laid_out, part, wanted)
+        return out
 
-    assert all(tensor.isfinite().all() for tensor in (value, *gradients))
+    errors = case.errors(likelihood.completed(factors, Wanted(), in_parts), case.answer())
 
-
-def test_counts_take_two_bytes_and_stay_exact():
-    dense, _ = problem((50, 23), 70, 3, large=True)
-    counts = resident(dense, (50, 23))
-
-    restored = counts.stored[:, :70].double()
-    restored[counts.excess_spot, counts.excess_gene] += counts.excess
-
-    assert counts.stored.element_size() == 2
-    assert restored.tolist() == dense.tolist()
+    assert all(error < 1e-4 for error in errors.values()), errors
 
 
-def test_cpu_kernel_follows_the_thread_count_and_repeats_its_bits():
-    dense, factors = problem((300, 5, 200), 64, 5)
-    counts, before = resident(dense, (300, 5, 200)), torch.get_num_threads()
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_vanishing_dispersion_and_ambient_stay_finite(kernel, is_sparse):
+    case = problem((30,), 90, 3, is_sparse=is_sparse)
+    case.factors.dispersion[0, :25] = case.factors.ambient[0, 15:40] = case.signatures[15:40] = 0
+    likelihood, factors = case.on(kernel)
+
+    assert all(tensor.isfinite().all() for tensor in likelihood(factors, Wanted()))
+
+
+@pytest.mark.parametrize(("is_sparse", "width"), [(False, 320), (True, 64)])
+def test_counts_take_one_byte_or_none_and_stay_exact(is_sparse, width):
+    case = problem((50, 23), 300, 3, large=True, is_sparse=is_sparse)
+    counts = case.counts()
+
+    restored = torch.nn.functional.pad(counts.table.double(), (0, 320 - width))
+    spots = torch.arange(73).repeat_interleave(counts.listed_starts.diff())
+    restored[spots, counts.listed_genes] += counts.listed_counts
+
+    assert counts.table.nbytes == 73 * width
+    assert restored[:, :300].tolist() == case.dense[:, counts.layout.order].tolist()
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_cpu_kernel_follows_the_thread_count_and_repeats_its_bits(is_sparse):
+    case, before = problem((2100, 0, 5, 400), 640, 5, is_sparse=is_sparse), torch.get_num_threads()
+    likelihood, factors = case.on("numba")
     try:
         runs = []
-        for threads in (1, 2, 2):
+        for threads in (1, 3, 3):
             torch.set_num_threads(threads)
-            runs.append(evaluate(Likelihood(counts, CpuKernel(counts)), factors, "cpu")[1])
-            assert torch.get_num_threads() == threads
+            runs.append(likelihood(factors, Wanted()))
     finally:
         torch.set_num_threads(before)
 
-    for one, two, again in zip(*runs, strict=True):
-        assert torch.equal(two, again)
-        assert relative_error(one, two.double()) < 1e-4
+    assert not torch.equal(runs[0].d_log_level, runs[1].d_log_level)
+    assert all(map(torch.equal, runs[1], runs[2]))
+    assert max(case.errors(runs[0], runs[1]).values()) < 1e-4
+
+
+def chosen(choose, n_types=3):
+    case = problem((9,), 20, n_types)
+    return Likelihood(case.counts(DEVICE), case.signatures, choose).kernel
 
 
 def test_triton_is_chosen_where_it_runs():
     pytest.importorskip("triton")
-    assert triton_or_pytorch(resident(problem((9,), 20, 3)[0], (9,), DEVICE), 3).name == "Triton"
+    assert chosen(triton_or_pytorch).name == "Triton"
 
 
-def test_the_faster_kernel_is_taken():
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_faster_kernel_is_taken(order):
     class Slow(TiledKernel):
-        def __call__(self, *arguments, **options):
+        def add_part(self, *arguments):
             time.sleep(0.25)
-            return super().__call__(*arguments, **options)
+            super().add_part(*arguments)
 
-    counts = resident(problem((9,), 20, 3)[0], (9,), DEVICE)
-    quick, slow = TiledKernel(counts), Slow(counts)
-    assert faster_of([slow, quick], counts, 3) is faster_of([quick, slow], counts, 3) is quick
+    def choose(counts, signatures):
+        return faster_of([Slow(counts, signatures), TiledKernel(counts, signatures)][::order], counts, 3)
+
+    assert type(chosen(choose)) is TiledKernel
 
 
 def test_pytorch_takes_over_where_triton_cannot_run(caplog):
-    counts = resident(problem((9,), 20, 3)[0], (9,), DEVICE)
     with caplog.at_level(logging.WARNING):
-        assert isinstance(triton_or_pytorch(counts, n_types=300), TiledKernel)
+        assert isinstance(chosen(triton_or_pytorch, n_types=300), TiledKernel)
     assert "Triton cannot run here" in caplog.text
 
 
@@ -133,7 +151,7 @@ def test_triton_compiles_for_a100_and_h100():
         [sys.executable, "-m", "tests.kernels.compile_triton"], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("bytes spilled") == 10
+    assert done.stdout.count("bytes spilled") == 30
 
 
 @pytest.mark.slow
@@ -143,7 +161,7 @@ def test_compiled_code_is_cached_where_the_install_is_read_only(tmp_path):
     )
     (tmp_path / "spotatlas/__init__.py").touch()
     (tmp_path / "spotatlas/engine/kernels/__pycache__").touch()  # not even root can write into a file
-    code = "from spotatlas.engine.kernels.cpu import _sweep; print(_sweep.stats.cache_path)"
+    code = "from spotatlas.engine.kernels.cpu_list import sweep_list; print(sweep_list.stats.cache_path)"
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
 
     cache = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment, text=True)

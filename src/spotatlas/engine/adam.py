@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from spotatlas.engine.guide import Block
+from spotatlas.engine.block import Block
 
 
 class Adam:

@@ -11,13 +11,11 @@ The term's gradients are written out, so autograd only has to go back through th
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import torch
-from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
-from spotatlas.engine.guide import Block
+from spotatlas.engine.block import Block
 from spotatlas.engine.kernels import guide_terms
 
 _ENTROPY_CONSTANT = math.log(2 * math.pi * math.e) / 2
@@ -25,28 +23,6 @@ _ENTROPY_CONSTANT = math.log(2 * math.pi * math.e) / 2
 Priors = Mapping[str, tuple[Tensor, Tensor]]  # each site's Gamma shape and rate, no larger than they have to be
 # A model takes a draw of each site to their priors and the log-likelihood.
 Model = Callable[[Mapping[str, Tensor]], tuple[Priors, Tensor]]
-
-
-class Sites(Messenger):
-    """Gives a Pyro model's sites the values in `given`, and keeps each site's message. Much lighter than a trace."""
-
-    def __init__(self, given: Mapping[str, Tensor] | None = None) -> None:
-        super().__init__()
-        self.given = given or {}
-        self.seen: dict[str, Any] = {}
-
-    def _pyro_sample(self, msg: Any) -> None:
-        self.seen[msg["name"]] = msg
-        if msg["name"] in self.given:
-            msg["value"] = self.given[msg["name"]]
-
-    def __getitem__(self, name: str) -> Tensor:
-        return self.seen[name]["value"]
-
-    def prior(self, name: str) -> tuple[Tensor, Tensor]:
-        gamma = getattr(self.seen[name]["fn"], "base_dist", self.seen[name]["fn"])
-        rate = _unexpanded(gamma.rate)
-        return _unexpanded(gamma.concentration) if hasattr(gamma, "concentration") else rate.new_ones(()), rate
 
 
 class Draw:
@@ -74,7 +50,7 @@ class Draw:
             distinct = torch.broadcast_tensors(a, b)[0].shape  # entries with one prior are summed first
             n = loc.numel() // distinct.numel()
             if shape.requires_grad:
-                d_shape = torch.add(loc.sum_to_size(distinct), b.log() - guide_terms.digamma(a), alpha=n)
+                d_shape = torch.add(loc.sum_to_size(distinct), b.log() - a.digamma(), alpha=n)
                 upstream.append((shape, d_shape.sum_to_size(a.shape)))
             if rate.requires_grad:
                 upstream.append((rate, (n * a / b - mean.sum_to_size(distinct)).sum_to_size(b.shape)))
@@ -103,7 +79,8 @@ def loss_and_gradients(model: Model, draws: Sequence[Draw], *, with_value: bool)
     """
     priors, observed = model({name: value for draw in draws for name, value in draw.values.items()})
     elbo, upstream = observed.detach(), [(observed, torch.ones_like(observed))]
-    trained = [draw for draw in draws if draw.trained]
+    if not (trained := [draw for draw in draws if draw.trained]):
+        return -elbo
     for draw in trained:
         value, gradients = draw.own_terms(priors, with_value=with_value)
         elbo = elbo + value
@@ -112,10 +89,3 @@ def loss_and_gradients(model: Model, draws: Sequence[Draw], *, with_value: bool)
     for draw in trained:
         draw.set_gradient()
     return -elbo
-
-
-def _unexpanded(tensor: Tensor) -> Tensor:
-    """Without the copies that broadcasting made."""
-    if 0 not in tensor.stride():
-        return tensor
-    return tensor[tuple(slice(1) if stride == 0 else slice(None) for stride in tensor.stride())]

@@ -48,6 +48,7 @@ class TrainingRecord:
     loss_steps: list[int] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=installed_versions)
+    passes: int | None = None  # over all counts. The other steps read samples
 
 
 @dataclass

@@ -7,17 +7,18 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.lognormal import LogNormal
 from spotatlas.engine.devices import claim_device, describe_device, explaining_out_of_memory, peak_bytes
 from spotatlas.engine.fit import Fit, TrainingRecord
 from spotatlas.engine.interface import Hardware, Problem
+from spotatlas.engine.large_background import DECIDED_AT, settle_background
 from spotatlas.engine.progress import Checkpoint, Progress
 from spotatlas.engine.ranks import Ranks, run_ranks
-from spotatlas.engine.schedule import LOSS_EVERY, MOST_SETBACKS, Schedule
+from spotatlas.engine.schedule import MOST_SETBACKS, Schedule
 from spotatlas.engine.shard import Shard
+from spotatlas.engine.windows import take_steps
 
 log = logging.getLogger(__name__)
 
@@ -33,26 +34,26 @@ def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, ranks: Ran
     ranks.meet(device)
     with explaining_out_of_memory():
         shard = Shard(problem, device, ranks)
-        kernel = shard.model.likelihood.kernel.name
-        log.info(
-            "%d spots x %d genes x %d types, with the %s kernel", shard.model.n_obs, *problem.signatures.shape, kernel
-        )
+        kernel = shard.likelihood.kernel.name
+        sizes = len(shard.counts.table), *problem.signatures.shape
+        log.info("%d spots x %d genes x %d types, with the %s kernel", *sizes, kernel)
         schedule = Schedule(problem.max_steps) if problem.max_steps else Schedule()
         schedule, seconds = train(shard, schedule, ranks, Checkpoint(checkpoint))
+        log.info("%d steps took %d passes over all counts", schedule.step, schedule.passes)
         peak = ranks.sum(torch.tensor(peak_bytes(device), device=device))
-        whole = shard.gather({group: optimiser.block.parameters for group, optimiser in shard.optimisers.items()})
-    if ranks.rank != 0:
+        whole = shard.gather()
+    if whole is None:
         return None
     sites = {
-        site: LogNormal(rows[..., 0].numpy(), F.softplus(rows[..., 1]).numpy())
-        for site, rows in whole.items()
-        if rows is not None
+        site: LogNormal(state[0].contiguous().numpy(), F.softplus(state[1].contiguous()).numpy())
+        for site, state in shard.by_site(whole).items()
     }
     record = TrainingRecord(
         engine="fused",
         device=describe_device(device) + (f" x {ranks.size}" if ranks.size > 1 else ""),
         kernel=kernel,
         steps=schedule.step,
+        passes=schedule.passes,
         converged=schedule.converged,
         setbacks=schedule.setbacks,
         seconds=seconds,
@@ -68,44 +69,38 @@ def train(shard: Shard, schedule: Schedule, ranks: Ranks, checkpoint: Checkpoint
     earlier_seconds = 0.0
     if saved := checkpoint.load():
         schedule, earlier_seconds = Schedule(**saved["schedule"]), saved["seconds"]
-        shard.restore(shard.scatter(saved.pop("sites")))
-    progress, last_good = Progress(schedule.step), shard.state()
+        shard.take_up(saved.pop("state"))
+    progress = Progress(schedule.step)
 
     def snapshot() -> dict[str, object] | None:
-        sites, seconds = shard.gather(last_good), earlier_seconds + progress.seconds
-        state = {"step": schedule.step, "schedule": asdict(schedule), "seconds": seconds, "sites": sites}
-        return state if ranks.rank == 0 else None
+        state, seconds = shard.gather(), earlier_seconds + progress.seconds
+        if state is None:
+            return None
+        return {"step": schedule.step, "schedule": asdict(schedule), "seconds": seconds, "state": state}
 
     while window := schedule.next_window():
-        measured = _take_steps(shard, schedule, window)
-        state = shard.state()
+        if window.start == DECIDED_AT and schedule.hold is None:
+            settle_background(shard)
+        measured = take_steps(shard, schedule, window)
         # The one wait for the device in a window, and one decision for all ranks.
-        is_broken = torch.stack([~rows.isfinite().all() for rows in state.values()]).any()
-        flags = torch.stack([is_broken, torch.full_like(is_broken, checkpoint.is_due)]).double()
-        broken, due, *values = ranks.sum(torch.cat([flags, torch.stack(list(measured.values()))])).tolist()
-        losses = dict(zip(measured, values, strict=True))
+        is_broken = ~shard.is_finite()
+        flags = torch.stack(
+            [is_broken, torch.full_like(is_broken, checkpoint.is_due), measured.noise / ranks.size]
+        ).double()
+        broken, due, noise, *values = ranks.sum(torch.cat([flags, torch.stack([*measured.losses.values()])])).tolist()
+        losses = dict(zip(measured.losses, values, strict=True))
+        schedule.passes += measured.passes
         if broken or not schedule.is_sound(losses):
             _set_back(schedule, window)
-            shard.restore(last_good)
+            shard.go_back()
             continue
-        schedule.accept(window, losses)
-        last_good = state
+        schedule.accept(window, losses, noise)
+        shard.keep()
         if ranks.rank == 0:
             progress.report(schedule.step, schedule.n_steps, values[-1], is_exact=schedule.hold is not None)
         if due:
             checkpoint.save(snapshot)
     return schedule, earlier_seconds + progress.seconds
-
-
-def _take_steps(shard: Shard, schedule: Schedule, window: range) -> dict[int, Tensor]:
-    losses = {}
-    for step, noise in zip(window, shard.noise(window.start, schedule.setbacks), strict=False):
-        with_value = (step + 1) % LOSS_EVERY == 0 or step == window[-1]
-        loss = shard.loss(noise, with_value=with_value)
-        shard.step(step, {group: schedule.rate(group, step) for group in shard.optimisers})
-        if with_value:
-            losses[step + 1] = loss
-    return losses
 
 
 def _set_back(schedule: Schedule, window: range) -> None:
@@ -116,4 +111,5 @@ def _set_back(schedule: Schedule, window: range) -> None:
             "mapping.cells_per_spot and mapping.detection_alpha in config/config.yaml are plausible."
         )
     schedule.setbacks += 1
+    schedule.doublings += 1
     log.warning("The fit diverged after step %d. Going back there, with half the learning rate.", window.start)

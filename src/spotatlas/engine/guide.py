@@ -1,4 +1,4 @@
-"""cell2location's mean-field log-normal guide, with its parameters gathered into a few flat tensors."""
+"""Pyro's side of a model: its sites, and cell2location's mean-field log-normal guide."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,9 +7,11 @@ import pyro
 import torch
 import torch.nn.functional as F
 from pyro.infer.autoguide import AutoNormal, init_to_mean
+from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from spotatlas.core.lognormal import LogNormal
+from spotatlas.engine.block import Block
 
 
 def _site_parameters(guide: AutoNormal) -> dict[str, tuple[Tensor, Tensor]]:
@@ -26,24 +28,26 @@ def posteriors(guide: AutoNormal) -> dict[str, LogNormal]:
     }
 
 
-class Block:
-    """Sites that are treated alike. One operation on `parameters` serves them all, where Pyro would run one each."""
+class Sites(Messenger):
+    """Gives a Pyro model's sites the values in `given`, and keeps each site's message. Much lighter than a trace."""
 
-    def __init__(self, sites: Mapping[str, tuple[Tensor, Tensor]]) -> None:
-        self.sites = list(sites)
-        self._shapes = [loc.shape for loc, _ in sites.values()]
-        self._sizes = [shape.numel() for shape in self._shapes]
-        self.parameters = torch.cat([torch.stack(pair).detach().flatten(1) for pair in sites.values()], dim=1)
-        for row, flat in enumerate(self.parameters):
-            for name, view in self.split(flat).items():
-                sites[name][row].data = view  # the guide itself stays up to date
+    def __init__(self, given: Mapping[str, Tensor] | None = None) -> None:
+        super().__init__()
+        self.given = given or {}
+        self.seen: dict[str, Any] = {}
 
-    def split(self, flat: Tensor) -> dict[str, Tensor]:
-        """Views of each site's part of the last axis, in that site's shape."""
-        parts, leading = flat.split_with_sizes(self._sizes, dim=-1), flat.shape[:-1]
-        return {
-            site: part.view(leading + shape) for site, part, shape in zip(self.sites, parts, self._shapes, strict=True)
-        }
+    def _pyro_sample(self, msg: Any) -> None:
+        self.seen[msg["name"]] = msg
+        if msg["name"] in self.given:
+            msg["value"] = self.given[msg["name"]]
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.seen[name]["value"]
+
+    def prior(self, name: str) -> tuple[Tensor, Tensor]:
+        gamma = getattr(self.seen[name]["fn"], "base_dist", self.seen[name]["fn"])
+        rate = _unexpanded(gamma.rate)
+        return _unexpanded(gamma.concentration) if hasattr(gamma, "concentration") else rate.new_ones(()), rate
 
 
 class Guide(AutoNormal):
@@ -68,9 +72,9 @@ class Guide(AutoNormal):
         sites = _site_parameters(self)
         return Block({name: sites[name] for name in names})
 
-    def assign(self, known: Mapping[str, LogNormal]) -> None:
-        sites = _site_parameters(self)
-        for name, posterior in known.items():
-            scale = torch.tensor(posterior.scale)
-            sites[name][0].data.copy_(torch.tensor(posterior.loc))
-            sites[name][1].data.copy_(scale + torch.log(-torch.expm1(-scale)))  # the inverse of softplus
+
+def _unexpanded(tensor: Tensor) -> Tensor:
+    """Without the copies that broadcasting made."""
+    if 0 not in tensor.stride():
+        return tensor
+    return tensor[tuple(slice(1) if stride == 0 else slice(None) for stride in tensor.stride())]

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
+from torch import Tensor
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.files import write_json
@@ -25,9 +26,11 @@ from spotatlas.core.stage import stage
 from spotatlas.core.units import GIB
 from spotatlas.engine.devices import claim_device, describe_device, driver_obstacle, driver_version
 from spotatlas.engine.interface import Hardware
-from spotatlas.engine.kernels.choice import TOLERANCE, disagreement
+from spotatlas.engine.kernels.choice import TOLERANCE, largest_error
 from spotatlas.engine.kernels.counts import Counts
-from spotatlas.engine.kernels.sweep import Factors, Kernel, Sweep
+from spotatlas.engine.kernels.layout import GeneLayout, GeneTally
+from spotatlas.engine.kernels.likelihood import KernelMaker, Likelihood
+from spotatlas.engine.kernels.sweep import Factors, Kernel, Wanted
 from spotatlas.engine.kernels.tiled import TiledKernel
 from spotatlas.engine.ranks import LOOPBACK_ONLY, Ranks, run_ranks
 
@@ -90,13 +93,13 @@ def worst_of_ranks(findings: list[Finding], ranks: Ranks) -> list[Finding]:
     return findings
 
 
-def _triton_kernel(counts: Counts) -> Kernel:
+def _triton_kernel(counts: Counts, signatures: Tensor) -> Kernel:
     from spotatlas.engine.kernels.gpu import TritonKernel
 
-    return TritonKernel(counts)
+    return TritonKernel(counts, signatures)
 
 
-def _kernels_for(device: torch.device) -> dict[str, Callable[[Counts], Kernel]]:
+def _kernels_for(device: torch.device) -> dict[str, KernelMaker]:
     if device.type == "cuda":
         return {"Triton": _triton_kernel, "PyTorch": TiledKernel}
     from spotatlas.engine.kernels.cpu import CpuKernel
@@ -104,22 +107,24 @@ def _kernels_for(device: torch.device) -> dict[str, Callable[[Counts], Kernel]]:
     return {"numba": CpuKernel}
 
 
-class _SeenFromHost:
-    def __init__(self, kernel: Kernel, device: torch.device) -> None:
-        self.name, self._kernel, self._device = kernel.name, kernel, device
+def compare_kernels(device: torch.device, kernels: dict[str, KernelMaker]) -> Iterator[Finding]:
+    rng, n_spots, n_genes, n_types = np.random.default_rng(0), 333, 500, 30
+    block = sparse.csr_matrix(rng.poisson(np.geomspace(2, 0.02, n_genes), (n_spots, n_genes)))
+    layout = GeneLayout.sparse(GeneTally.of([block], n_genes))  # which has both a table and a list
+    signatures = rng.random((n_genes, n_types), np.float32)
+    shapes = (2 * n_spots, n_types), (2 * n_spots,), (n_genes,), (2, n_genes), (2, n_genes)
+    factors = [(rng.random(shape, np.float32) + 0.1) / 5 for shape in shapes]
 
-    def __call__(self, factors: Factors, *, with_value: bool, with_genes: bool) -> Sweep:
-        moved = Factors(*(factor.to(self._device) for factor in factors))
-        return Sweep(*(part.cpu() for part in self._kernel(moved, with_value=with_value, with_genes=with_genes)))
+    def sweep(make: KernelMaker, place: torch.device) -> list[Tensor]:
+        counts = Counts([[block], [block]], sizes=[n_spots, n_spots], layout=layout, device=place)
+        moved = Factors(*(torch.tensor(factor, device=place) for factor in factors))
+        return [part.cpu() for part in Likelihood(counts, signatures, make)(moved, Wanted())]
 
-
-def compare_kernels(device: torch.device, kernels: dict[str, Callable[[Counts], Kernel]]) -> Iterator[Finding]:
-    block = sparse.csr_matrix(np.random.default_rng(0).poisson(1, (333, 500)))
-    there, here = (Counts([[block], [block]], sizes=[333, 333], n_genes=500, device=each) for each in (device, CPU))
+    expected = sweep(TiledKernel, CPU)
     for name, make in kernels.items():
         sequel = ". Fits use the slower PyTorch kernel in its place" if name == "Triton" else ""
         try:
-            error = disagreement(_SeenFromHost(make(there), device), here, n_types=30)
+            error = largest_error(zip(sweep(make, device), expected, strict=True))
         except Exception as failure:  # a missing compiler, an old card and an old driver all fail differently
             yield f"{name} kernel", False, f"does not run: {failure!r}{sequel}"
         else:

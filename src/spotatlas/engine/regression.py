@@ -18,8 +18,8 @@ from torch import Tensor
 from spotatlas.core.errors import UserError
 from spotatlas.engine.adam import Adam
 from spotatlas.engine.devices import claim_device
-from spotatlas.engine.elbo import Draw, Priors, Sites, loss_and_gradients
-from spotatlas.engine.guide import Guide, posteriors
+from spotatlas.engine.elbo import Draw, Priors, loss_and_gradients
+from spotatlas.engine.guide import Guide, Sites, posteriors
 from spotatlas.engine.interface import Hardware
 from spotatlas.engine.kernels.gradients import with_gradients
 from spotatlas.engine.kernels.histogram import Histogram

@@ -10,7 +10,6 @@ from statistics import median, quantiles
 
 from spotatlas.engine.fit import SPOT_SITES
 
-BETAS = (0.9, 0.97)
 WINDOW = 50  # steps between looks at the loss
 LOSS_EVERY = 5  # other steps skip the loss's value, which costs a fifth of a step
 MOST_SETBACKS = 3
@@ -22,6 +21,8 @@ _PLATEAU = 1e-4  # a window is flat if it gains less than this share on the one 
 _STEEP = 5e-3  # after such a gain over two windows, one flat window is only noise
 _BLOW_UP = 1.1  # a window this much worse than the best one has diverged, though it is finite
 _LAST_RATE_SHARE = 0.01
+_FLAT_EXACTLY = 1e-3  # sampled losses scatter more, so a window that they call flat may not gain this share exactly
+_MOST_NOISE, _NOISE_COUNTS_FROM = 1.0, 150  # before this step, a sample's error is mostly the distance from its anchor
 
 # The data barely identify how a misfit is shared between m_g and the abundances. A higher rate for the abundances,
 # or a start fitted to the data, reaches the same loss with a share that is not cell2location's.
@@ -38,11 +39,14 @@ class Schedule:
     max_steps: int = USUAL_MAX_STEPS
     step: int = 0  # how many have been taken
     setbacks: int = 0
+    doublings: int = 0  # of the samples that a step reads
+    passes: int = 0  # over all counts
     hold: int | None = None  # where the first phase ended
     converged: bool = False
     loss_steps: list[int] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
     window_losses: list[float] = field(default_factory=list)
+    last_losses: list[float] = field(default_factory=list)  # of each window
 
     @property
     def _longest_hold(self) -> int:
@@ -55,14 +59,20 @@ class Schedule:
             return min(self.max_steps, max(_LEAST_HOLD, self.step + WINDOW) * (1 + _DECAY_PER_HOLD))
         return self.hold * (1 + _DECAY_PER_HOLD) if self.converged else self.max_steps
 
+    @property
+    def doublings_now(self) -> int:
+        """One more for the second half of the decay, as Adam takes skewed noise for a signal."""
+        return self.doublings + (self.hold is not None and 2 * self.step >= self.hold + self.n_steps)
+
     def next_window(self) -> range:
         if self.hold is None and self.step >= self._longest_hold:
             self.hold = self.step
         end = self._longest_hold if self.hold is None else self.n_steps
         return range(self.step, min(self.step + WINDOW, end))
 
-    def rate(self, group: str, step: int) -> float:
-        rate = RATES[group]
+    def rate(self, step: int) -> float:
+        """As a share of RATES."""
+        rate = 1.0
         if self.hold is not None:
             cosine = (1 + math.cos(math.pi * (step - self.hold) / (self.n_steps - self.hold))) / 2
             rate *= _LAST_RATE_SHARE + (1 - _LAST_RATE_SHARE) * cosine
@@ -72,13 +82,18 @@ class Schedule:
         limit = _BLOW_UP * min(self.window_losses[1:], default=math.inf)
         return all(map(math.isfinite, losses.values())) and median(losses.values()) <= limit
 
-    def accept(self, window: range, losses: dict[int, float]) -> None:
+    def accept(self, window: range, losses: dict[int, float], noise: float = 0) -> None:
+        """`noise` is what samples added to the gradients, if they were judged."""
         self.step = window.stop
         self.loss_steps += losses
         self.losses += losses.values()
         self.window_losses.append(median(losses.values()))
-        if self.hold is None and self.step >= _LEAST_HOLD:
+        self.last_losses.append(losses[window.stop])
+        if noise > _MOST_NOISE and self.step >= _NOISE_COUNTS_FROM:
+            self.doublings += 1
+        elif self.hold is None and self.step >= _LEAST_HOLD:
             earlier, before, now = self.window_losses[-3:]
             lower, _, upper = quantiles(losses.values()) if len(losses) > 1 else (0, 0, 0)
-            if before - now < max(_PLATEAU * now, upper - lower) and earlier - now < _STEEP * now:
+            is_flat = before - now < max(_PLATEAU * now, upper - lower) and earlier - now < _STEEP * now
+            if is_flat and (not noise or self.last_losses[-2] - self.last_losses[-1] < _FLAT_EXACTLY * now):
                 self.hold, self.converged = self.step, True

@@ -1,125 +1,195 @@
-"""One rank's spots with their model, guide and optimisers. With one rank, that is the whole chunk."""
+"""One rank's spots with the model, the guide's parameters and their optimisers. With one rank, that is the chunk."""
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from spotatlas.core.lognormal import LogNormal
 from spotatlas.engine.adam import Adam
-from spotatlas.engine.elbo import Draw, loss_and_gradients
-from spotatlas.engine.fit import GROUP_LOADINGS, SPOT_SITES
-from spotatlas.engine.guide import Block, Guide
+from spotatlas.engine.block import Block, before_softplus
+from spotatlas.engine.elbo import Draw, Priors, loss_and_gradients
 from spotatlas.engine.interface import CountSource, Problem
-from spotatlas.engine.kernels.choice import fastest_kernel
+from spotatlas.engine.kernels.choice import fastest_kernel, spots_for
 from spotatlas.engine.kernels.counts import Counts
+from spotatlas.engine.kernels.gradients import with_gradients
+from spotatlas.engine.kernels.layout import GeneLayout, GeneTally
 from spotatlas.engine.kernels.likelihood import Likelihood
-from spotatlas.engine.mapping_model import FusedMapping
-from spotatlas.engine.priors import model_arguments
+from spotatlas.engine.kernels.spots import ABUNDANCE, BETAS, Given
+from spotatlas.engine.kernels.sweep import Factors, Sweep, Wanted
+from spotatlas.engine.mapping_model import PLACES_IN_A_ROW, MappingModel
 from spotatlas.engine.ranks import Ranks
-from spotatlas.engine.schedule import BETAS, rate_group
+from spotatlas.engine.schedule import RATES, rate_group
+from spotatlas.plan.costs import is_sparse
 
-# Only rare, extreme draws hold the scale of a spot's group loadings down, and Adam discounts those. Left alone, a
-# large loading also grows wide, and drags its spot to thousands of cells. So the scale (before its softplus) has a
-# limit, and so has its sum with the location. Sound fits end near 1.5 and 0.
-_WIDEST_LOADING, _HIGHEST_LOADING = 2.4, 2.0
-_NARROWEST_LIMIT = -1.0
+_FIRST_RAW = before_softplus(torch.tensor(0.1)).item()  # of every scale
+_PARENTS = "m_g", "s_g_gene_add", "alpha_g_inverse", "x_fr_group2fact", "detection_mean_y_e"  # of counts and spots
+
+
+class Noise(NamedTuple):
+    """Standard normals."""
+
+    shared: list[Tensor]  # for each block
+    spots: Any
+    sign: int = 1
 
 
 class Shard:
     def __init__(self, problem: Problem, device: torch.device, ranks: Ranks) -> None:
-        self._ranks, self._seed, self._device = ranks, problem.seed, device
+        self.ranks, self._seed, self._device = ranks, problem.seed, device
         # Every rank holds the shared sites, and their own terms must count once against all the spots there are.
         self._shared_weight = 1 / (ranks.size * problem.stands_for)
-        counts = _own_counts(problem, device, ranks)
-        n_spots, (n_genes, n_types) = len(counts.stored), problem.signatures.shape
-        self.model = FusedMapping(
-            n_obs=n_spots,
-            n_vars=n_genes,
-            n_factors=n_types,
-            n_batch=len(problem.sections),
-            cell_state_mat=problem.signatures,
-            detection_mean=float(problem.detection_mean),
-            detection_alpha=problem.detection_alpha[:, None],
-            **model_arguments(problem.priors, problem.cells_per_spot),
-        ).to(device)
-        self.model.likelihood = Likelihood(counts, fastest_kernel(counts, n_types))
-        if problem.nuclei is not None and problem.nuclei_error:
-            nuclei = torch.tensor(problem.nuclei[ranks.rank :: ranks.size], device=device)
-            self.model.observe_nuclei(nuclei, problem.nuclei_error, usual=problem.cells_per_spot)
-        self.args = torch.zeros(1, device=device), torch.arange(n_spots, device=device), counts.section[:, None]
-        self.guide = Guide(self.model, self.args)
-        self.guide.assign(problem.frozen)
+        self.counts, self.n_types = _own_counts(problem, device, ranks), problem.signatures.shape[1]
+        self.likelihood = Likelihood(self.counts, problem.signatures, fastest_kernel)
+        self.model, self.signatures = MappingModel(problem, device), torch.tensor(problem.signatures, device=device)
 
-        trained = sorted(set(self.guide.site_names) - set(problem.frozen), key=lambda site: (rate_group(site), site))
-        self.optimisers = {name: Adam(self.guide.block(sites), BETAS) for name, sites in groupby(trained, rate_group)}
-        frozen = [self.guide.block(sorted(problem.frozen))] if problem.frozen else []
-        self.blocks = [optimiser.block for optimiser in self.optimisers.values()] + frozen
+        sites = {
+            name: (mean.log(), torch.full_like(mean, _FIRST_RAW)) for name, mean in self.model.shared_start().items()
+        }
+        sites |= {name: _parameters(problem.frozen[name], device) for name in problem.frozen}
+        trained = {name: site for name, site in sites.items() if name not in problem.frozen}
+        self.optimiser = Adam(Block(trained), BETAS) if trained else None
+        self.blocks = [self.optimiser.block] if self.optimiser else []
+        self.blocks += [Block({name: sites[name] for name in sorted(problem.frozen)})] if problem.frozen else []
 
-    def noise(self, step: int, setbacks: int) -> Iterator[list[Tensor]]:
-        """Standard normals for each block, for the steps from `step` on. They depend on nothing earlier, so a
-        resumed fit repeats them. Every second draw mirrors the one before, which cancels much of its noise."""
-        seeds = np.random.SeedSequence([self._seed, step, setbacks]).generate_state(2 + self._ranks.rank)
+        priors = self.model.spot_priors(self.counts.section, slice(ranks.rank, None, ranks.size))
+        self.spots = spots_for(device)(priors, self.n_types)
+        self.kept = {"spots": torch.zeros(len(self.counts.table), ABUNDANCE + self.n_types, 6, device=device)}
+        self._rates = torch.empty(ABUNDANCE + self.n_types, device=device)
+        for name, mean in self.model.spot_start(priors).items():
+            self.kept["spots"][:, PLACES_IN_A_ROW[name], 0] = mean.log()
+            self._rates[PLACES_IN_A_ROW[name]] = RATES[rate_group(name)]
+        self.kept["spots"][..., 1] = _FIRST_RAW
+        self.spots.restore(self.kept["spots"])
+        self.keep()
+
+    def noise(self, step: int, setbacks: int) -> Iterator[Noise]:
+        """For the steps from `step` on. It depends on nothing earlier, so a resumed fit repeats it. Every second draw
+        mirrors the one before, which cancels much of its noise."""
+        seeds = np.random.SeedSequence([self._seed, step, setbacks]).generate_state(2 + self.ranks.rank)
         shared, own = (torch.Generator(self._device).manual_seed(int(seed)) for seed in (seeds[0], seeds[-1]))
         while True:
-            noise = [
-                torch.empty_like(block.parameters[0]).normal_(generator=shared if _is_shared(block) else own)
-                for block in self.blocks
-            ]
-            yield noise
-            yield [normals.neg_() for normals in noise]
+            normals = [torch.empty_like(block.parameters[0]).normal_(generator=shared) for block in self.blocks]
+            yield (noise := Noise(normals, self.spots.noise(own)))
+            yield Noise([each.neg_() for each in normals], noise.spots, -1)
 
-    def loss(self, noise: list[Tensor], *, with_value: bool) -> Tensor:
-        """Set the gradients from one draw. Return this rank's part of the loss."""
-        trained = [optimiser.block for optimiser in self.optimisers.values()]
+    def sampler(self, step: int, setbacks: int) -> np.random.Generator:
+        """Of the genes and spots that the steps from `step` on read."""
+        return np.random.default_rng([self._seed, step, setbacks, self.ranks.rank])
+
+    def means(self) -> Factors:
+        shared = {name: mean for block in self.blocks for name, mean in block.means().items()}
+        return _factors(self.spots.means(), shared)
+
+    def step(
+        self,
+        noise: Noise,
+        number: int,
+        rate: float,
+        *,
+        with_value: bool,
+        likelihood: Callable[[Factors, Wanted], Sweep] | None = None,
+    ) -> Tensor:
+        """Take the step that has `number` steps before it, at this share of the full rates. Return this rank's part
+        of the loss before it."""
+        section, wanted = self.counts.section, Wanted(value=with_value, genes=self.optimiser is not None)
+
+        def terms(draw: Mapping[str, Tensor]) -> tuple[Priors, Tensor]:
+            level, _, root, group_types, detection_mean = (draw[name].detach() for name in _PARENTS)
+            sweep = (likelihood or self.likelihood)(_factors(self.spots.draw(noise.spots, noise.sign), draw), wanted)
+            given = Given(group_types, detection_mean[:, 0].index_select(0, section), *sweep[1:3])
+            own = self.spots.step(noise.spots, noise.sign, given, self._rates * rate, number, with_value=with_value)
+            if not wanted.genes:
+                return {}, sweep.value + own.value
+            d_mean = torch.zeros_like(detection_mean[:, 0]).index_add_(0, section, own.d_detection_mean)[:, None]
+            d_root = sweep.d_dispersion.mul_(root).mul_(2)
+            gradients = sweep.d_log_level / level, sweep.d_ambient, d_root, own.d_group_types, d_mean
+            observed = with_gradients(sweep.value + own.value, [draw[name] for name in _PARENTS], gradients)
+            return self.model.shared_priors(draw), observed
+
+        trained = self.optimiser.block if self.optimiser else None
         draws = [
-            Draw(block, normals, trained=block in trained, weight=self._shared_weight if _is_shared(block) else 1)
-            for block, normals in zip(self.blocks, noise, strict=True)
+            Draw(block, normals, trained=block is trained, weight=self._shared_weight)
+            for block, normals in zip(self.blocks, noise.shared, strict=True)
         ]
-        self.model.likelihood.with_value = with_value
-        loss = loss_and_gradients(self.model.step_terms, draws, with_value=with_value)
-        for block in filter(_is_shared, trained):
-            assert block.parameters.grad is not None
-            self._ranks.sum(block.parameters.grad)
+        loss = loss_and_gradients(terms, draws, with_value=with_value)
+        if self.optimiser:
+            assert self.optimiser.block.parameters.grad is not None
+            self.ranks.sum(self.optimiser.block.parameters.grad)
+            self.optimiser.step(number, RATES["shared"] * rate)
         return loss
 
-    def step(self, number: int, rates: dict[str, float]) -> None:
-        for group, optimiser in self.optimisers.items():
-            optimiser.step(number, rates[group])
-        block = self.optimisers[rate_group(GROUP_LOADINGS)].block
-        loc, scale = block.split(block.parameters)[GROUP_LOADINGS]
-        scale.clamp_(max=(_HIGHEST_LOADING - loc).clamp_(_NARROWEST_LIMIT, _WIDEST_LOADING))
+    def start_afresh(self, means: Mapping[str, Tensor]) -> None:
+        """Move trained shared sites to these means. `kept` stays as it is."""
+        assert self.optimiser
+        state = self.optimiser.state()
+        for name, mean in means.items():
+            site = self.optimiser.block.split(state)[name]
+            site[0], site[1], site[2:4] = mean.log(), _FIRST_RAW, 0
+        self.optimiser.restore(state)
 
-    def state(self) -> dict[str, Tensor]:
-        return {group: optimiser.state() for group, optimiser in self.optimisers.items()}
+    def is_finite(self) -> Tensor:
+        shared = [self.optimiser.state().sum().isfinite()] if self.optimiser else []
+        return torch.stack([self.spots.is_finite(), *shared]).all()
 
-    def restore(self, state: dict[str, Tensor]) -> None:
-        for group, optimiser in self.optimisers.items():
-            optimiser.restore(state[group])
+    def keep(self) -> None:
+        """Copy the state to `kept`: spots x latent variables x 6, and 6 x the entries of the shared sites."""
+        self.spots.save(self.kept["spots"])
+        if self.optimiser:
+            self.kept["shared"] = self.optimiser.state()
 
-    def gather(self, state: dict[str, Tensor]) -> dict[str, Tensor | None]:
-        """On rank 0, a state by site and for all spots, in which form any number of ranks can take it up."""
-        whole: dict[str, Tensor | None] = {}
-        for group, optimiser in self.optimisers.items():
-            for site, rows in optimiser.block.split(state[group]).items():
-                by_spot = rows.movedim(0, -1)
-                whole[site] = self._ranks.gather_spots(by_spot) if site in SPOT_SITES else by_spot.cpu()
-        return whole
+    def go_back(self) -> None:
+        self.spots.restore(self.kept["spots"])
+        if self.optimiser:
+            self.optimiser.restore(self.kept["shared"])
 
-    def scatter(self, whole: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The inverse of `gather`."""
-        state = self.state()
-        for group, optimiser in self.optimisers.items():
-            for site, rows in optimiser.block.split(state[group]).items():
-                own = whole[site][self._ranks.rank :: self._ranks.size] if site in SPOT_SITES else whole[site]
-                rows.copy_(own.movedim(-1, 0))
-        return state
+    def gather(self) -> dict[str, Tensor] | None:
+        """On rank 0, `kept` for all spots, in which form any number of ranks can take it up."""
+        spots = self.ranks.gather_spots(self.kept["spots"])
+        return (
+            None
+            if spots is None
+            else {name: spots if name == "spots" else each.cpu() for name, each in self.kept.items()}
+        )
+
+    def take_up(self, whole: dict[str, Tensor]) -> None:
+        for name, kept in self.kept.items():
+            kept.copy_(whole[name][self.ranks.rank :: self.ranks.size] if name == "spots" else whole[name])
+        self.go_back()
+
+    def by_site(self, whole: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Views of a gathered state, each with the six numbers on its first axis."""
+        sites = {name: whole["spots"][:, places].movedim(-1, 0) for name, places in PLACES_IN_A_ROW.items()}
+        return sites | (self.optimiser.block.split(whole["shared"]) if self.optimiser else {})
+
+    def assign(self, known: Mapping[str, LogNormal]) -> None:
+        """Give trained sites these posteriors. For one rank."""
+        for name, state in self.by_site(self.kept).items():
+            if name in known:
+                state[:2] = torch.stack(_parameters(known[name], self._device))
+        self.go_back()
 
 
-def _is_shared(block: Block) -> bool:
-    return block.sites[0] not in SPOT_SITES
+def exact_loss(problem: Problem, sites: Mapping[str, LogNormal], device: torch.device, n_draws: int) -> float:
+    """The mean over draws from these posteriors, each with a pass over all counts."""
+    shard = Shard(problem, device, Ranks())
+    shard.assign(sites)
+    noises = shard.noise(0, 0)
+    return float(np.mean([float(shard.step(next(noises), 0, 0, with_value=True)) for _ in range(n_draws)]))
+
+
+def _parameters(posterior: LogNormal, device: torch.device) -> tuple[Tensor, Tensor]:
+    loc, scale = (torch.tensor(array, dtype=torch.float32, device=device) for array in posterior)
+    return loc, before_softplus(scale)
+
+
+def _factors(of_spots: tuple[Tensor, Tensor], shared: Mapping[str, Tensor]) -> Factors:
+    level, ambient, root = (shared[name].detach() for name in _PARENTS[:3])
+    return Factors(*of_spots, level[0], ambient, root.square())
 
 
 def _own_counts(problem: Problem, device: torch.device, ranks: Ranks) -> Counts:
@@ -130,6 +200,11 @@ def _own_counts(problem: Problem, device: torch.device, ranks: Ranks) -> Counts:
             yield block if ranks.size == 1 else block[(ranks.rank - start) % ranks.size :: ranks.size]
             start += block.shape[0]
 
+    n_genes = len(problem.signatures)
+    tally = GeneTally.of(chain.from_iterable(section.blocks() for section in problem.sections), n_genes)
+    if is_sparse(tally.n_spots, n_genes, tally.density.mean()):
+        layout = GeneLayout.sparse(tally)
+    else:
+        layout = GeneLayout.dense(tally, problem.signatures)
     sizes = np.diff([len(range(ranks.rank, start, ranks.size)) for start in starts]).tolist()
-    blocks = map(own_blocks, problem.sections, starts)
-    return Counts(blocks, sizes=sizes, n_genes=len(problem.signatures), device=device)
+    return Counts(map(own_blocks, problem.sections, starts), sizes=sizes, layout=layout, device=device)

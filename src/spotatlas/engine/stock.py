@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyro
 import scvi
 import torch
 from anndata import AnnData
@@ -21,14 +22,29 @@ from spotatlas.config.fitting import STOCK_STEPS
 from spotatlas.core.errors import UserError
 from spotatlas.engine.devices import claim_device, describe_device, explaining_out_of_memory, peak_bytes
 from spotatlas.engine.fit import Fit, TrainingRecord
-from spotatlas.engine.guide import posteriors
+from spotatlas.engine.guide import Sites, posteriors
 from spotatlas.engine.interface import Hardware, Problem
-from spotatlas.engine.mapping_model import MappingWithPurity
-from spotatlas.engine.priors import model_arguments
+from spotatlas.engine.kernels.spots import TINY_SHARE
+from spotatlas.engine.priors import Hyperpriors
 from spotatlas.engine.progress import Checkpoint, Progress
 from spotatlas.engine.regression import STOCK_EPOCHS
+from spotatlas.engine.stock_models import StockMapping
 
 log = logging.getLogger(__name__)
+
+
+class MappingWithPurity(StockMapping):
+    """The prior of a spot falls by `purity` times the entropy of its proportions."""
+
+    def __init__(self, *, purity: float, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._purity = purity
+
+    def forward(self, x_data: torch.Tensor, idx: torch.Tensor, batch_index: torch.Tensor) -> None:
+        with Sites() as sites:
+            super().forward(x_data, idx, batch_index)
+        shares = sites["w_sf"] / sites["w_sf"].sum(1, keepdim=True)
+        pyro.factor("purity", self._purity * (shares * (shares + TINY_SHARE).log()).sum())
 
 
 class _Watcher(Callback):
@@ -105,7 +121,7 @@ def build_model(problem: Problem) -> Cell2location:
     Cell2location.setup_anndata(adata, batch_key="section")
     signatures = pd.DataFrame(problem.signatures, index=adata.var_names)
     # cell2location takes the detection prior from the spots that it is given; the correction makes it the assay's.
-    arguments = model_arguments(problem.priors, problem.cells_per_spot)
+    arguments = Hyperpriors.named(problem.priors, problem.cells_per_spot).stock_arguments()
     own_mean = counts.sum(1).mean() / arguments["N_cells_per_location"] / signatures.sum(0).mean()
     return Cell2location(
         adata,

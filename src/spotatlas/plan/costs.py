@@ -101,3 +101,7 @@ def minutes(engine: str, device: Device, shape: Shape, max_steps: int | None) ->
     shared_out = seconds.per_count * counts + seconds.per_spot_latent * shape.spot_latents
     step = seconds.fixed + shared_out / (shape.ranks if device == "cuda" else 1)
     return round((_START_SECONDS + steps * step) / 60, 1)
+
+
+def is_sparse(spots: int, genes: int, density: float) -> bool:
+    return density < 0.05 and genes >= 1000 and spots >= 1000

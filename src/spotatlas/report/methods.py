@@ -7,7 +7,7 @@ from spotatlas.atlas.format import FittedModel, SignatureOrigin
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis
 from spotatlas.core.messages import counted
-from spotatlas.engine.priors import model_arguments
+from spotatlas.engine.priors import Hyperpriors
 from spotatlas.inputs.reference.gene_filter import LEAST_COUNTS
 from spotatlas.plan.schema import Plan
 from spotatlas.report.analysis_methods import REFERENCES, describe_analysis
@@ -109,7 +109,7 @@ def _priors(model: FittedModel) -> str:
     cells = model.priors["cells_per_spot"]
     named = ", ".join(
         f"{name} = {value:g}"
-        for name, value in model_arguments(model.training.priors, cells).items()
+        for name, value in Hyperpriors.named(model.training.priors, cells).stock_arguments().items()
         if isinstance(value, float)
     )
     return (

@@ -1,80 +1,99 @@
-"""The counts of a chunk as they stay on the training device: two bytes each."""
+"""The counts of a chunk as they stay on the training device: a table of single bytes, and a list of the rest."""
 
 from collections.abc import Iterable, Sequence
-from typing import Protocol
 
+import numba
 import numpy as np
 import torch
 
 from spotatlas.engine.kernels.histogram import Histogram
+from spotatlas.engine.kernels.layout import GeneLayout, SparseRows, as_int32
+from spotatlas.engine.kernels.sweep import TILE_GENES, Part
 
-LARGEST_STORED = 2**15 - 1
-GENE_MULTIPLE = 128  # rows are padded with zeros, so that no kernel has a ragged edge along the genes
-_COMMON_COUNTS = 64  # counts below this are tallied in a table; the rare others are sorted
-
-
-class SparseRows(Protocol):
-    """Rows in CSR form, with no explicit zeros, as scipy holds them."""
-
-    indptr: np.ndarray
-    indices: np.ndarray
-    data: np.ndarray
+Array = np.ndarray
+LARGEST_STORED = 255
+_COMMON_COUNTS = 32  # counts below this are tallied in a table; the rare others are sorted
 
 
 class Counts:
-    """Spots x genes, section after section.
+    """Spots x genes, section after section, with the genes in the layout's order.
 
-    `stored` is capped at LARGEST_STORED. What a count has above the cap is in the `excess_*` lists.
+    `table` holds the layout's dense genes, capped at LARGEST_STORED. What it lacks is in the `listed_*` arrays, as CSR.
+    `histogram` has the counts above 1, and `totals` each section's sums. Both have the genes in their first order.
     """
 
     def __init__(
-        self, sections: Iterable[Iterable[SparseRows]], *, sizes: Sequence[int], n_genes: int, device: torch.device
+        self,
+        sections: Iterable[Iterable[SparseRows]],
+        *,
+        sizes: Sequence[int],
+        layout: GeneLayout,
+        device: torch.device,
     ) -> None:
-        self.n_genes = n_genes
+        self.layout, self.device, self.n_genes = layout, device, len(layout.order)
         self.starts = np.cumsum([0, *sizes])
         self.section = torch.as_tensor(np.repeat(np.arange(len(sizes)), sizes), device=device)
-        padded = n_genes + -n_genes % GENE_MULTIPLE
-        self.stored = torch.zeros((int(self.starts[-1]), padded), dtype=torch.int16, device=device)
+        self.table = torch.zeros((sum(sizes), layout.dense_tiles * TILE_GENES), dtype=torch.uint8, device=device)
+        self._column = np.argsort(layout.order).astype(np.int32)
 
-        tallies, excesses = [], []
-        for section, blocks in enumerate(sections):
-            common, rare = self._store_section(blocks, int(self.starts[section]))
-            gene, count = np.nonzero(common)
-            pairs, occurrences = np.unique(rare[1:], axis=1, return_counts=True)
-            tally = np.hstack([np.stack([gene, count, common[gene, count]]), np.vstack([pairs, occurrences])])
-            tally[0] += section * n_genes
-            tallies.append(tally)
-            excesses.append(rare[:, rare[2] > LARGEST_STORED])
+        self.totals = torch.zeros((len(sizes), self.n_genes), device=device)
+        listed: list[tuple[Array, ...]] = []
+        tallies = [self._store_section(blocks, section, listed) for section, blocks in enumerate(sections)]
         slot, count, occurrences = np.hstack(tallies)
         self.histogram = Histogram(slot, count, occurrences, device)
-        self.excess_spot, self.excess_gene, large = torch.as_tensor(np.hstack(excesses), device=device)
-        self.excess = (large - LARGEST_STORED).double()
+        lengths, genes, counts = map(np.concatenate, zip(*listed, strict=True))
+        self.listed_starts = torch.as_tensor(np.append(0, lengths.cumsum()), device=device)
+        self.listed_genes = torch.as_tensor(genes, device=device)
+        self.listed_counts = torch.as_tensor(counts, device=device)
 
-    def _store_section(self, blocks: Iterable[SparseRows], start: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the genes x counts table of common counts, and (spot, gene, count) of the others."""
-        device, width = self.stored.device, self.stored.shape[1]
-        common = np.zeros((self.n_genes, _COMMON_COUNTS), np.int64)
-        rare = [np.empty((3, 0), np.int64)]
+    @property
+    def whole(self) -> Part:
+        sizes, n_tiles = np.diff(self.starts), len(self.layout.importance)
+        spots = np.column_stack([self.starts[:-1], sizes, np.ones_like(sizes)])
+        return Part(spots, np.arange(n_tiles), np.ones(n_tiles, np.float32))
+
+    def _store_section(self, blocks: Iterable[SparseRows], section: int, listed: list[tuple[Array, ...]]) -> Array:
+        """Return three rows: a slot of the histogram, a count, and how often it occurs there."""
+        start = self.starts[section]
+        common, rare = np.zeros((self.n_genes, _COMMON_COUNTS), np.int32), [np.empty(0, np.int64)]
         for block in blocks:
-            n_rows = len(block.indptr) - 1
-            place = np.repeat(np.arange(start, start + n_rows) * width, np.diff(block.indptr))
-            place += block.indices
-            capped = block.data.clip(max=min(LARGEST_STORED, np.iinfo(block.data.dtype).max)).astype(np.int16)
-            self.stored.view(-1)[torch.as_tensor(place, device=device)] = torch.as_tensor(capped, device=device)
+            rows = np.zeros((len(block.indptr) - 1, self.table.shape[1]), np.uint8)
+            *others, rare_pairs = _store(block.indptr.astype(np.int64), *as_int32(block), self._column, rows, common)
+            self.table[start : start + len(rows)] = torch.from_numpy(rows)
+            listed.append(tuple(others))
+            rare.append(rare_pairs)
+            start += len(rows)
+        gene, count = np.nonzero(common)
+        pairs, occurrences = np.unique(np.concatenate(rare), return_counts=True)
+        of_rare = np.stack([*np.divmod(pairs, 2**32), occurrences])
+        tally = np.hstack([np.stack([gene, count, common[gene, count]]), of_rare])
+        self.totals[section] = torch.from_numpy(np.bincount(tally[0], tally[1] * tally[2], self.n_genes))
+        tally[0] += section * self.n_genes
+        return tally[:, tally[1] > 1]
 
-            is_rare = capped >= _COMMON_COUNTS
-            rare.append(np.stack([*np.divmod(place[is_rare], width), block.data[is_rare].astype(np.int64)]))
-            cell = block.indices.astype(np.int32) * _COMMON_COUNTS + np.where(is_rare, 0, capped)
-            common += np.bincount(cell, minlength=common.size).reshape(common.shape)
-            start += n_rows
-        common[:, 0] = 0
-        return common, np.hstack(rare)
 
-    def tiles(self, height: int) -> np.ndarray:
-        """Cut the spots into runs that lie within one section: a row of (section, start, stop) for each."""
-        runs = [
-            (section, start, min(start + height, stop))
-            for section, (first, stop) in enumerate(zip(self.starts, self.starts[1:], strict=False))
-            for start in range(first, stop, height)
-        ]
-        return np.array(runs, np.int64).reshape(-1, 3)
+@numba.njit(cache=True)
+def _store(
+    indptr: Array, genes: Array, counts: Array, column: Array, rows: Array, common: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Fill `rows` and `common`. Return each row's number of listed counts, their columns and values, and each rare
+    count with its gene in the upper half."""
+    lengths, rare = np.zeros(len(rows), np.int64), np.empty(len(genes), np.int64)
+    columns, values = np.empty(len(genes), np.int32), np.empty(len(genes), np.float32)
+    n_listed = n_rare = 0
+    for row in range(len(rows)):
+        for i in range(indptr[row], indptr[row + 1]):
+            gene, count, place = genes[i], counts[i], column[genes[i]]
+            if count < _COMMON_COUNTS:
+                common[gene, count] += 1
+            else:
+                rare[n_rare] = np.int64(gene) * 2**32 + count
+                n_rare += 1
+            if place < rows.shape[1]:
+                rows[row, place] = min(count, LARGEST_STORED)
+                count -= LARGEST_STORED
+            if count > 0:
+                columns[n_listed], values[n_listed] = place, count
+                lengths[row] += 1
+                n_listed += 1
+    return lengths, columns[:n_listed].copy(), values[:n_listed].copy(), rare[:n_rare].copy()

@@ -1,128 +1,271 @@
-"""The GPU kernel, in Triton: one fused pass, in which no float of spots x genes leaves the chip."""
+"""The GPU kernel, in Triton. No float of spots x genes leaves the chip.
+
+As in the backward pass of fused attention, one kernel sums over the genes and another over the spots. That repeats a
+matrix product, and spares an atomic sum for each tile.
+"""
 
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from spotatlas.engine.kernels.counts import Counts
-from spotatlas.engine.kernels.sweep import Factors, Sweep
+from spotatlas.engine.kernels.sweep import TILE_GENES, Factors, Part, Sweep, Wanted
 
-SPOTS_PER_PROGRAM = 2048  # enough to make the closing atomic sums rare, and few enough to fill the card
-WARPS = 8
+_TILE = tl.constexpr(TILE_GENES)
+_SPOTS_PER_RUN = 512  # of the sum over spots: enough to make its atomic sums rare, and few enough to fill the card
+_PROGRAMS = 2048  # that fill a card
 
 
 @triton.jit
 def _log1p(t: tl.tensor) -> tl.tensor:
-    # log(1 + t) loses a small t, and the gradient for alpha is the small difference of such terms.
+    # log(1 + t) loses a small t, and the gradient for the dispersion is the small difference of such terms.
     s = t / (t + 2)
     z = s * s
     return tl.where(t < 0.25, s * (2 + z * (2 / 3 + z * (2 / 5 + z * (2 / 7)))), tl.log(1 + t))
 
 
 @triton.jit
-def sweep_kernel(
-    counts: tl.tensor,
+def _run(runs: tl.tensor, number: tl.tensor) -> tuple[tl.tensor, ...]:
+    """Its section, first spot, number of spots and stride. They are int64, and so are all offsets."""
+    run = runs + 4 * number
+    return tl.load(run), tl.load(run + 1), tl.load(run + 2), tl.load(run + 3)
+
+
+@triton.jit
+def over_genes(
+    table: tl.tensor,
+    signatures: tl.tensor,
     runs: tl.tensor,
-    abundance: tl.tensor,
+    tiles: tl.tensor,
+    weights: tl.tensor,
+    amounts: tl.tensor,
     detection: tl.tensor,
-    expression: tl.tensor,
+    level: tl.tensor,
+    ambient: tl.tensor,
+    dispersion: tl.tensor,
+    d_amounts: tl.tensor,
+    d_detection: tl.tensor,
+    n_tiles: tl.tensor,
+    n_types: tl.tensor,
+    n_genes: tl.tensor,
+    width: tl.tensor,
+    TYPES: tl.constexpr,
+    SPOTS: tl.constexpr,
+    GENES: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    """One program takes a run of at most SPOTS spots through its share of the tiles."""
+    section, first, n_spots, stride = _run(runs, tl.program_id(0))
+    is_spot, f = tl.arange(0, SPOTS) < n_spots, tl.arange(0, TYPES)
+    spot = first + tl.arange(0, SPOTS) * stride
+    spot_type, is_entry = spot[:, None] * n_types + f[None, :], is_spot[:, None] & (f < n_types)[None, :]
+    z, y = tl.load(amounts + spot_type, is_entry, 0.0), tl.load(detection + spot, is_spot, 1.0)
+    d_z, d_y = tl.zeros((SPOTS, TYPES), tl.float32), tl.zeros((SPOTS, GENES), tl.float32)
+    piece = tl.program_id(1)
+    while piece < n_tiles * (_TILE // GENES):
+        number = piece // (_TILE // GENES)
+        start = tl.multiple_of(tl.load(tiles + number) * _TILE + piece % (_TILE // GENES) * GENES, GENES)
+        gene = start + tl.arange(0, GENES)
+        c = tl.load(signatures + gene[:, None] * TYPES + f[None, :])
+        m, background = tl.load(level + gene)[None, :], tl.load(ambient + section * n_genes + gene)[None, :]
+        x = tl.load(table + spot[:, None] * width + gene[None, :], is_spot[:, None] & (start < width), 0)
+        mu = tl.dot(z, tl.trans(c), input_precision=PRECISION) * m + y[:, None] * background
+        t = mu * tl.load(dispersion + section * n_genes + gene)[None, :]
+        d_mu = ((x.to(tl.float32) - mu) / (mu * t + mu) + tl.where(start < width, 0.0, 1.0)) * tl.load(weights + number)
+        d_z += tl.dot(d_mu * m, c, input_precision=PRECISION)
+        d_y += d_mu * background
+        piece += tl.num_programs(1)
+    tl.atomic_add(d_amounts + spot_type, d_z * stride, is_entry, sem="relaxed")
+    tl.atomic_add(d_detection + spot, tl.sum(d_y, 1) * stride, is_spot, sem="relaxed")
+
+
+@triton.jit
+def over_spots(
+    table: tl.tensor,
+    signatures: tl.tensor,
+    runs: tl.tensor,
+    tiles: tl.tensor,
+    weights: tl.tensor,
+    amounts: tl.tensor,
+    detection: tl.tensor,
+    level: tl.tensor,
     ambient: tl.tensor,
     dispersion: tl.tensor,
     value: tl.tensor,
-    d_abundance: tl.tensor,
-    d_detection: tl.tensor,
-    d_expression: tl.tensor,
+    d_log_level: tl.tensor,
     d_ambient: tl.tensor,
-    d_alpha: tl.tensor,
+    d_dispersion: tl.tensor,
+    n_tiles: tl.tensor,
     n_types: tl.tensor,
     n_genes: tl.tensor,
+    width: tl.tensor,
     TYPES: tl.constexpr,
     SPOTS: tl.constexpr,
     GENES: tl.constexpr,
     PRECISION: tl.constexpr,
     WITH_VALUE: tl.constexpr,
+) -> None:
+    """One program takes GENES genes through a run of one section's spots."""
+    pieces = n_tiles * (_TILE // GENES)
+    section, first, n_spots, stride = _run(runs, tl.program_id(0) // pieces)
+    piece = tl.program_id(0) % pieces
+    number = piece // (_TILE // GENES)
+    start = tl.multiple_of(tl.load(tiles + number) * _TILE + piece % (_TILE // GENES) * GENES, GENES)
+    gene, f = start + tl.arange(0, GENES), tl.arange(0, TYPES)
+    slot, lacking = section * n_genes + gene, tl.where(start < width, 0.0, 1.0)
+    c = tl.load(signatures + gene[None, :] * TYPES + f[:, None]) * tl.load(level + gene)[None, :]
+    background, d = tl.load(ambient + slot)[None, :], tl.load(dispersion + slot)[None, :]
+    alpha = 1 / d
+    values, d_level = tl.zeros((SPOTS, GENES), tl.float32), tl.zeros((SPOTS, GENES), tl.float32)
+    d_background, d_d = tl.zeros((SPOTS, GENES), tl.float32), tl.zeros((SPOTS, GENES), tl.float32)
+    done = n_spots * 0
+    while done < n_spots:
+        is_spot = done + tl.arange(0, SPOTS) < n_spots
+        spot = first + (done + tl.arange(0, SPOTS)) * stride
+        is_entry = is_spot[:, None] & (f < n_types)[None, :]
+        z = tl.load(amounts + spot[:, None] * n_types + f[None, :], is_entry, 0.0)
+        y = tl.load(detection + spot, is_spot, 0.0)[:, None]  # with x = mu = 0, a missing spot adds nothing below
+        x = tl.load(table + spot[:, None] * width + gene[None, :], is_spot[:, None] & (start < width), 0)
+        x, own = x.to(tl.float32), tl.dot(z, c, input_precision=PRECISION)
+        mu = own + y * background
+        t = mu * d
+        precision = 1 / tl.maximum(mu * t + mu, 1e-35)
+        d_mu, damped, of_zeros = (x - mu) * precision + lacking, mu * precision * mu, _log1p(t) * alpha
+        d_level += d_mu * own
+        d_background += d_mu * y
+        d_d += (of_zeros - damped) * alpha - x * damped
+        if WITH_VALUE:
+            values += x * tl.log(tl.maximum(damped, 1e-35)) - of_zeros + lacking * mu
+        done += SPOTS
+    weight = tl.load(weights + number) * stride
+    tl.atomic_add(d_log_level + gene, weight * tl.sum(d_level, 0), sem="relaxed")
+    tl.atomic_add(d_ambient + slot, weight * tl.sum(d_background, 0), sem="relaxed")
+    tl.atomic_add(d_dispersion + slot, weight * tl.sum(d_d, 0), sem="relaxed")
+    if WITH_VALUE:
+        tl.atomic_add(value, tl.sum((weight * tl.sum(values, 0)).to(tl.float64)), sem="relaxed")
+
+
+@triton.jit
+def over_list(
+    starts: tl.tensor,
+    genes: tl.tensor,
+    counts: tl.tensor,
+    sections: tl.tensor,
+    signatures: tl.tensor,
+    amounts: tl.tensor,
+    detection: tl.tensor,
+    level: tl.tensor,
+    ambient: tl.tensor,
+    dispersion: tl.tensor,
+    values: tl.tensor,
+    d_amounts: tl.tensor,
+    d_detection: tl.tensor,
+    d_log_level: tl.tensor,
+    d_ambient: tl.tensor,
+    d_dispersion: tl.tensor,
+    n_types: tl.tensor,
+    n_genes: tl.tensor,
+    TYPES: tl.constexpr,
+    GENES: tl.constexpr,
     WITH_GENES: tl.constexpr,
 ) -> None:
-    """One program takes a block of genes through a run of one section's spots. `runs` is int64, as are all offsets."""
-    blocks = n_genes // GENES
-    run = runs + 3 * (tl.program_id(0) // blocks)
-    section, start, stop = tl.load(run), tl.load(run + 1), tl.load(run + 2)
-    gene = (tl.program_id(0) % blocks) * GENES + tl.arange(0, GENES)
-    f = tl.arange(0, TYPES)
-    type_gene, is_type = f[:, None] * n_genes + gene[None, :], f < n_types
-    section_gene = section * n_genes + gene
-
-    c = tl.load(expression + type_gene, is_type[:, None], 0.0)
-    background, inverse_alpha = tl.load(ambient + section_gene), tl.load(dispersion + section_gene)
-    d_c = tl.zeros((TYPES, GENES), tl.float32)
-    d_background = tl.zeros((GENES,), tl.float32)
-    minus_d_alpha = tl.zeros((GENES,), tl.float32)
-    minus_value = tl.zeros((GENES,), tl.float32)
-    while start < stop:
-        spot = start + tl.arange(0, SPOTS)
-        is_spot = spot < stop
-        spot_type, in_table = spot[:, None] * n_types + f[None, :], is_spot[:, None] & is_type[None, :]
-        w = tl.load(abundance + spot_type, in_table, 0.0)
-        y = tl.load(detection + spot, is_spot, 0.0)  # with x = y = 0, a missing spot adds nothing below
-        x = tl.load(counts + spot[:, None] * n_genes + gene[None, :], is_spot[:, None], 0).to(tl.float32)
-
-        u = tl.dot(w, c, input_precision=PRECISION) + background[None, :]
-        mu = u * y[:, None]
-        t = mu * inverse_alpha[None, :]
-        d_u = (x - mu) / (u * t + u)
-        q = d_u * u
-        d_w = tl.dot(d_u, tl.trans(c), input_precision=PRECISION)
-        tl.atomic_add(d_abundance + spot_type, d_w, in_table, sem="relaxed")
-        tl.atomic_add(d_detection + spot, tl.sum(q, 1) / tl.where(is_spot, y, 1.0), is_spot, sem="relaxed")
-        log1p = _log1p(t)
-        if WITH_GENES:
-            d_c += tl.dot(tl.trans(w), d_u, input_precision=PRECISION)
-            d_background += tl.sum(d_u, 0)
-            minus_d_alpha += tl.sum(log1p + q * inverse_alpha[None, :], 0)
-        if WITH_VALUE:
-            minus_value += tl.sum(x * _log1p(1 / (t + 1e-30)) + log1p / inverse_alpha[None, :], 0)
-        start += SPOTS
-
-    if WITH_GENES:
-        tl.atomic_add(d_expression + type_gene, d_c, is_type[:, None], sem="relaxed")
-        tl.atomic_add(d_ambient + section_gene, d_background, sem="relaxed")
-        tl.atomic_add(d_alpha + section_gene, -minus_d_alpha, sem="relaxed")
-    if WITH_VALUE:
-        tl.atomic_add(value, -tl.sum(minus_value.to(tl.float64)), sem="relaxed")
+    """One program takes one spot through its listed counts."""
+    spot, f = tl.program_id(0).to(tl.int64), tl.arange(0, TYPES)
+    start, stop, row = tl.load(starts + spot), tl.load(starts + spot + 1), tl.load(sections + spot) * n_genes
+    if start < stop:
+        z, y = tl.load(amounts + spot * n_types + f, f < n_types, 0.0), tl.load(detection + spot)
+        d_z = tl.zeros((TYPES,), tl.float32)
+        d_y, value = tl.zeros((GENES,), tl.float32), tl.zeros((GENES,), tl.float32)
+        while start < stop:
+            place = start + tl.arange(0, GENES)
+            is_count = place < stop
+            gene, x = tl.load(genes + place, is_count, 0), tl.load(counts + place, is_count, 0.0)
+            c = tl.load(signatures + gene[:, None] * TYPES + f[None, :]) * tl.load(level + gene)[:, None]
+            own, background = tl.sum(c * z[None, :], 1), tl.load(ambient + row + gene)
+            mu = own + y * background
+            spread = 1 + mu * tl.load(dispersion + row + gene)
+            d_mu = x / (mu * spread)
+            d_z += tl.sum(d_mu[:, None] * c, 0)
+            d_y += d_mu * background
+            value += x * tl.log(mu / spread)
+            if WITH_GENES:
+                tl.atomic_add(d_log_level + gene, d_mu * own, is_count, sem="relaxed")
+                tl.atomic_add(d_ambient + row + gene, d_mu * y, is_count, sem="relaxed")
+                tl.atomic_add(d_dispersion + row + gene, -x * mu / spread, is_count, sem="relaxed")
+            start += GENES
+        tl.atomic_add(d_amounts + spot * n_types + f, d_z, f < n_types, sem="relaxed")
+        tl.atomic_add(d_detection + spot, tl.sum(d_y), sem="relaxed")
+        tl.store(values + spot, tl.sum(value))
 
 
-def tile_shape(n_types: int) -> dict[str, Any]:
-    """The largest tiles that stay in a program's registers. Above 128 types even the smallest spills a little."""
+def launch_options(n_types: int) -> dict[Any, dict[str, Any]]:
+    """For each kernel, tiles that stay in a program's registers."""
     padded = max(16, triton.next_power_of_2(n_types))
-    spots, genes = {16: (16, 64), 32: (16, 64), 64: (16, 32), 128: (16, 32), 256: (16, 16)}[padded]
     # tf32x3 uses tensor cores at the precision of float32, but holds each operand twice.
-    return {"TYPES": padded, "SPOTS": spots, "GENES": genes, "PRECISION": "tf32x3" if padded <= 32 else "ieee"}
+    common = {"TYPES": padded, "PRECISION": "tf32x3" if padded <= 64 else "ieee"}
+    for_spots, for_genes = _TILES[padded]
+    return {
+        over_genes: common | dict(zip(("SPOTS", "GENES", "num_warps"), for_spots, strict=True)),
+        over_spots: common | dict(zip(("SPOTS", "GENES", "num_warps"), for_genes, strict=True)),
+        over_list: {"TYPES": padded, "GENES": min(32, 1024 // padded), "num_warps": 1},
+    }
+
+
+# Spots, genes and warps of `over_genes` and of `over_spots`, by the padded number of types.
+_TILES = {
+    16: ((64, 32, 4), (32, 64, 4)),
+    32: ((64, 32, 4), (32, 64, 4)),
+    64: ((32, 16, 8), (16, 32, 4)),
+    128: ((16, 16, 8), (16, 16, 8)),
+    256: ((16, 16, 8), (16, 16, 8)),
+}
 
 
 class TritonKernel:
     name = "Triton"
 
-    def __init__(self, counts: Counts) -> None:
-        self._stored = counts.stored
-        self._runs = torch.as_tensor(counts.tiles(SPOTS_PER_PROGRAM), device=counts.stored.device)
+    def __init__(self, counts: Counts, signatures: Tensor) -> None:
+        """`signatures` is genes x types, laid out like the counts."""
+        self._counts, self._options = counts, launch_options(signatures.shape[1])
+        self._sizes = signatures.shape[1], len(signatures)
+        padding = self._options[over_list]["TYPES"] - signatures.shape[1]
+        self._signatures = torch.nn.functional.pad(signatures, (0, padding)).contiguous()
 
-    def __call__(self, factors: Factors, *, with_value: bool, with_genes: bool) -> Sweep:
-        out = Sweep(factors.abundance.new_zeros((), dtype=torch.float64), *map(torch.zeros_like, factors))
-        n_types, n_genes = factors.expression.shape
-        shape = tile_shape(n_types)
-        sweep_kernel[(len(self._runs) * (n_genes // shape["GENES"]),)](
-            self._stored,
-            self._runs,
-            *factors,
-            *out,
-            n_types,
-            n_genes,
-            **shape,
-            WITH_VALUE=with_value,
-            WITH_GENES=with_genes,
-            num_warps=WARPS,
-            enable_fp_fusion=True,
-        )
-        return out
+    def add_part(self, out: Sweep, factors: Factors, part: Part, wanted: Wanted) -> None:
+        table, tiles, weights = self._counts.table, self._sent(part.tiles), self._sent(part.weights)
+        sizes = len(tiles), *self._sizes, table.shape[1]
+        if wanted.spots:
+            options = self._options[over_genes]
+            runs = self._sent(_runs(part.spots, options["SPOTS"]))
+            inputs = table, self._signatures, runs, tiles, weights, *factors
+            over_genes[len(runs), min(len(tiles), -(-_PROGRAMS // len(runs)))](*inputs, *out[1:3], *sizes, **options)
+        if wanted.value or wanted.genes:
+            options = self._options[over_spots] | {"WITH_VALUE": wanted.value}
+            runs = self._sent(_runs(part.spots, _SPOTS_PER_RUN))
+            inputs = table, self._signatures, runs, tiles, weights, *factors
+            grid = (len(runs) * len(tiles) * (TILE_GENES // options["GENES"]),)
+            over_spots[grid](*inputs, out.value, *out[3:], *sizes, **options)
+
+    def add_listed(self, out: Sweep, factors: Factors, wanted: Wanted) -> None:
+        counts, values = self._counts, torch.zeros_like(factors.detection)
+        if len(counts.listed_genes):
+            listed = counts.listed_starts, counts.listed_genes, counts.listed_counts, counts.section
+            options = self._options[over_list] | {"WITH_GENES": wanted.genes}
+            over_list[(len(values),)](*listed, self._signatures, *factors, values, *out[1:], *self._sizes, **options)
+            out.value.add_(values.sum(dtype=torch.float64))
+
+    def _sent(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._counts.device, non_blocking=True, copy=True)
+
+
+def _runs(spots: np.ndarray, height: int) -> np.ndarray:
+    """Cut each section's spots into rows of (section, first spot, number of spots, stride)."""
+    n_runs = -(-spots[:, 1] // height)
+    section = np.repeat(np.arange(len(spots)), n_runs)
+    first, n_spots, stride = spots[section].T
+    before = height * (np.arange(len(section)) - np.repeat(n_runs.cumsum() - n_runs, n_runs))
+    return np.column_stack([section, first + before * stride, np.minimum(height, n_spots - before), stride])

@@ -18,6 +18,8 @@ LANES = 16
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(ir.IntType(32), LANES)
 _INT = ir.IntType(32)
+# With these, a division or a root is an estimate and one Newton step: three times as fast, and right to 2e-7.
+_ESTIMATED = ("contract", "arcp", "afn", "ninf", "nsz")
 
 
 class _VectorType(types.Type):
@@ -46,12 +48,12 @@ def _call(builder: Any, name: str, returns: Any, args: list[Any], **options: Any
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """array[index : index + LANES] of a flat float32 or int16 array, as floats."""
+    """array[index : index + LANES] of a flat float32 or uint8 array, as floats."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         stored = ir.VectorType(context.get_value_type(array.dtype), LANES)
-        values = builder.load(_address(context, builder, signature, args, stored), typ=stored, align=2)
-        return values if array.dtype == types.float32 else builder.sitofp(values, _FLOATS)
+        values = builder.load(_address(context, builder, signature, args, stored), typ=stored, align=1)
+        return values if array.dtype == types.float32 else builder.uitofp(values, _FLOATS)
 
     return _vector(array, types.intp), emit
 
@@ -62,6 +64,38 @@ def store(_: Any, array: Any, index: Any, values: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args, _FLOATS), align=4)
 
     return types.void(array, types.intp, _vector), emit
+
+
+def _before(builder: Any, index: Any, stop: Any) -> Any:
+    """The lanes from `index` on that lie before `stop`, which is less than 2^31 away."""
+    left = builder.insert_element(_INTS(ir.Undefined), builder.trunc(builder.sub(stop, index), _INT), _INT(0))
+    return builder.icmp_signed("<", _INTS(list(range(LANES))), builder.shuffle_vector(left, left, _INTS([0] * LANES)))
+
+
+@intrinsic
+def load_until(_: Any, array: Any, index: Any, stop: Any) -> Any:
+    """Like `load`, for floats, with 1 in the lanes from `stop` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args, _FLOATS)
+        operands = [address, _INT(4), _before(builder, *args[1:]), _FLOATS([1.0] * LANES)]
+        return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", _FLOATS, operands)
+
+    return _vector(array, types.intp, types.intp), emit
+
+
+@intrinsic
+def store_until(_: Any, array: Any, index: Any, stop: Any, values: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        operands = [
+            args[3],
+            _address(context, builder, signature, args, _FLOATS),
+            _INT(4),
+            _before(builder, *args[1:3]),
+        ]
+        _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), operands)
+
+    return types.void(array, types.intp, types.intp, _vector), emit
 
 
 @intrinsic
@@ -106,6 +140,22 @@ def total(_: Any, values: Any) -> Any:
 
 
 @intrinsic
+def totals(_: Any, array: Any, index: Any) -> Any:
+    """The sum of each of the LANES vectors from array[index] on, in a third of the time of `total` for each."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = _address(context, builder, signature, args, _FLOATS)
+        rows = [builder.load(builder.gep(first, [_INT(row)]), typ=_FLOATS, align=4) for row in range(LANES)]
+        halves = [_INTS(list(range(odd, 2 * LANES, 2))) for odd in (0, 1)]
+        while len(rows) > 1:
+            pairs = zip(rows[::2], rows[1::2], strict=True)
+            rows = [builder.fadd(*(builder.shuffle_vector(*pair, half) for half in halves)) for pair in pairs]
+        return rows[0]
+
+    return _vector(array, types.intp), emit
+
+
+@intrinsic
 def nearest_power_of_two(_: Any, values: Any) -> Any:
     """For positive values, n and 2^-n such that value * 2^-n lies between sqrt(1/2) and sqrt(2)."""
 
@@ -118,18 +168,62 @@ def nearest_power_of_two(_: Any, values: Any) -> Any:
     return types.UniTuple(_vector, 2)(_vector), emit
 
 
-def _define_operator(python_operator: Callable[[Any, Any], Any], instruction: str) -> None:
+@intrinsic
+def power_of_two(_: Any, exponents: Any) -> Any:
+    """For whole numbers from -126 to 127."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        biased = builder.add(builder.fptosi(args[0], _INTS), _INTS([127] * LANES))
+        return builder.bitcast(builder.shl(biased, _INTS([23] * LANES)), _FLOATS)
+
+    return _vector(_vector), emit
+
+
+@intrinsic
+def rounded(_: Any, values: Any) -> Any:
+    return _vector(_vector), lambda c, builder, s, args: _call(builder, f"llvm.rint.v{LANES}f32", _FLOATS, [*args])
+
+
+@intrinsic
+def inverse_root(_: Any, values: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        root = _call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, [*args], fastmath=_ESTIMATED)
+        return builder.fdiv(_FLOATS([1.0] * LANES), root, flags=_ESTIMATED)
+
+    return _vector(_vector), emit
+
+
+@intrinsic
+def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """A NaN in `a` or `b` gives `otherwise`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
+
+    return _vector(_vector, _vector, _vector, _vector), emit
+
+
+def _define_operator(python_operator: Callable[[Any, Any], Any], instruction: str, flags: tuple[str, ...]) -> None:
+    """Either operand may be a number."""
+
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
-        # "contract" lets a product and a sum fuse, and allows no reordering that would cost precision.
-        return _vector(a, b), lambda c, builder, s, args: getattr(builder, instruction)(*args, flags=("contract",))
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            operands = [
+                value if kind == _vector else _broadcast(builder, context.cast(builder, value, kind, types.float32))
+                for kind, value in zip(signature.args, args, strict=True)
+            ]
+            return getattr(builder, instruction)(*operands, flags=flags)
 
-    @overload(python_operator)
+        return _vector(a, b), emit
+
+    @overload(python_operator, jit_options={"forceinline": True})
     def on_vectors(a, b):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202  (must match the lambda)
-        return (lambda a, b: apply(a, b)) if a == b == _vector else None
+        return (lambda a, b: apply(a, b)) if _vector in (a, b) else None
 
 
-_define_operator(operator.add, "fadd")
-_define_operator(operator.sub, "fsub")
-_define_operator(operator.mul, "fmul")
-_define_operator(operator.truediv, "fdiv")
+# "contract" lets a product and a sum fuse, and allows no reordering that would cost precision.
+_define_operator(operator.add, "fadd", ("contract",))
+_define_operator(operator.sub, "fsub", ("contract",))
+_define_operator(operator.mul, "fmul", ("contract",))
+_define_operator(operator.truediv, "fdiv", _ESTIMATED)

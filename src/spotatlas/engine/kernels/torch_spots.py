@@ -1,0 +1,81 @@
+"""The spots' step in plain PyTorch: it runs on any device, and is the reference for the CPU's."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from spotatlas.engine.kernels import spots
+from spotatlas.engine.kernels.spots import ABUNDANCE, DETECTION, LOADINGS, Given, SpotPriors, SpotTerms
+
+
+class TorchSpots:
+    def __init__(self, priors: SpotPriors, n_types: int) -> None:
+        self._priors = priors
+        self._state = priors.evenness.new_zeros(6, len(priors.evenness), ABUNDANCE + n_types)
+
+    def noise(self, generator: torch.Generator) -> Tensor:
+        return torch.empty_like(self._state[0]).normal_(generator=generator)
+
+    def draw(self, noise: Tensor, sign: int) -> tuple[Tensor, Tensor]:
+        def values(places: slice | int) -> Tensor:
+            loc, scale = self._state[0, :, places], F.softplus(self._state[1, :, places])
+            return torch.addcmul(loc, scale, noise[:, places], value=sign).exp_()
+
+        detection = values(DETECTION)
+        return values(slice(ABUNDANCE, None)).mul_(detection[:, None]), detection
+
+    def means(self) -> tuple[Tensor, Tensor]:
+        return self.draw(F.softplus(self._state[1]) / 2, 1)
+
+    def step(
+        self, noise: Tensor, sign: int, given: Given, rates: Tensor, number: int, *, with_value: bool
+    ) -> SpotTerms:
+        leaves = [tensor.detach().requires_grad_() for tensor in (*self._state[:2], *given[:2])]
+        with torch.enable_grad():
+            value, linearised = self._terms(leaves, noise * sign, given)
+            *own, d_group_types, d_detection_mean = torch.autograd.grad(value + linearised, leaves)
+        first, second = spots.BETAS
+        for parameter, mean, square, gradient in zip(*self._state.split(2), own, strict=True):
+            mean.lerp_(-gradient, 1 - first)
+            square.mul_(second).addcmul_(gradient, gradient, value=1 - second)
+            step = (square / (1 - second ** (number + 1))).add_(1e-16).rsqrt_().mul_(mean)
+            parameter.addcmul_(step, rates, value=-1 / (1 - first ** (number + 1)))
+        loc, scale = self._state[:2, :, LOADINGS:ABUNDANCE]
+        scale.clamp_(max=(spots.HIGHEST_LOADING - loc).clamp_(spots.NARROWEST_LIMIT, spots.WIDEST_LOADING))
+        return SpotTerms(value.detach(), d_group_types, d_detection_mean)
+
+    def _terms(self, leaves: list[Tensor], noise: Tensor, given: Given) -> tuple[Tensor, Tensor]:
+        """The spots' own terms, and a linear function that has the likelihood's gradients."""
+        loc, raw, group_types, detection_mean = leaves
+        priors, scale, sizes = self._priors, F.softplus(raw), [1, 1, 1, spots.N_GROUPS, len(group_types.T)]
+        cells, groups, detection, loadings, abundance = torch.addcmul(loc, scale, noise).exp().split(sizes, 1)
+        evenness, one = priors.evenness[:, None], loc.new_ones(())
+        gammas = [
+            (priors.usual_cells[:, None] * priors.certainty, one * priors.certainty),
+            (one * spots.GROUPS_PER_SPOT, one),
+            (evenness, evenness / detection_mean[:, None]),
+            (groups / spots.N_GROUPS, groups / cells),
+            (loadings @ (group_types * priors.sharpness), one * priors.sharpness),
+        ]
+        means = torch.addcmul(loc, scale, scale, value=0.5).exp()
+        by_spot = scale.log().sum(1) + loc.shape[1] * math.log(2 * math.pi * math.e) / 2
+        for (shape, rate), own_loc, mean in zip(gammas, loc.split(sizes, 1), means.split(sizes, 1), strict=True):
+            by_spot = by_spot + (shape * (own_loc + rate.log()) - shape.lgamma() - rate * mean).sum(1)
+        total = abundance.sum(1)
+        by_spot = by_spot - priors.nuclei_precision * (total.log() - priors.log_nuclei).square() / 2
+        if priors.purity:
+            shares = abundance / total[:, None]
+            by_spot = by_spot + priors.purity * (shares * (shares + spots.TINY_SHARE).log()).sum(1)
+        linearised = (detection[:, 0] * ((abundance * given.d_amounts).sum(1) + given.d_detection)).sum()
+        return by_spot.sum(dtype=torch.float64), linearised
+
+    def is_finite(self) -> Tensor:
+        return self._state.sum().isfinite()
+
+    def save(self, rows: Tensor) -> None:
+        rows.copy_(self._state.permute(1, 2, 0))
+
+    def restore(self, rows: Tensor) -> None:
+        self._state.copy_(rows.permute(2, 0, 1))
