@@ -18,6 +18,7 @@ dependencies:
       - openpyxl==3.1.5
       - pandas==2.3.3
       - pillow==13.0.0
+      - polars==2.2.0
       - psutil==7.2.2
       - pyarrow==27.0.0
       - pydantic==2.14.4
@@ -29,5 +30,6 @@ dependencies:
       - scipy==1.17.1
       - scvi-tools==1.4.2
       - statsmodels==0.15.0
+      - threadpoolctl==3.8.0
       - torch==2.13.0
       - tqdm==4.70.2

@@ -31,6 +31,7 @@ rule analyse:
         "logs/analyse.tsv"
     conda:
         "../envs/spotatlas.yaml"
+    threads: cpu_threads
     resources:
         **cpu_job(atlas_gib, minutes=120),
     params:

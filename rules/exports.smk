@@ -15,6 +15,7 @@ rule export_tables:
         "logs/export_tables.tsv"
     conda:
         "../envs/spotatlas.yaml"
+    threads: cpu_threads
     resources:
         **cpu_job(atlas_gib, minutes=60),
     script:

@@ -15,6 +15,7 @@ rule ingest:
         "logs/ingest.tsv"
     conda:
         "../envs/spotatlas.yaml"
+    threads: cpu_threads
     resources:
         **cpu_job(lambda: reading_gib(given.sections), minutes=120),
     params:

@@ -20,6 +20,7 @@ rule merge:
         "logs/merge.tsv"
     conda:
         "../envs/spotatlas.yaml"
+    threads: cpu_threads
     resources:
         **cpu_job(atlas_gib, minutes=60),
     params:

@@ -16,6 +16,7 @@ checkpoint plan_chunks:
         "logs/plan_chunks.tsv"
     conda:
         "../envs/spotatlas.yaml"
+    threads: cpu_threads
     resources:
         **plan_job(),
     params:

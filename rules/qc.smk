@@ -18,6 +18,7 @@ rule examine:
         "logs/examine.tsv"
     conda:
         "../envs/spotatlas.yaml"
+    threads: cpu_threads
     resources:
         **cpu_job(atlas_gib, minutes=120),
     script:

@@ -18,6 +18,7 @@ rule report:
         "logs/report.tsv"
     conda:
         "../envs/spotatlas.yaml"
+    threads: cpu_threads
     resources:
         **cpu_job(atlas_gib, minutes=30),
     params:

@@ -1,5 +1,6 @@
 from snakemake.exceptions import IncompleteCheckpointException
 
+from spotatlas.core.threads import MOST_THREADS
 from spotatlas.core.units import GIB
 from spotatlas.runtime.gpus import visible_gpus
 from spotatlas.runtime.requests import Requests
@@ -101,6 +102,11 @@ def threads_beside(gpus):
     return lambda wildcards: without_traceback(
         lambda: requests.threads(gpus, local_gpus=LOCAL_GPUS, local_cores=lambda: workflow.cores)
     )
+
+
+def cpu_threads(wildcards):
+    """For a job that works on several sections at once. On a cluster, one core waits least in the queue."""
+    return 1 if requests.on_cluster else min(workflow.cores, MOST_THREADS)
 
 
 def atlas_gib():

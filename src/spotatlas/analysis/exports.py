@@ -36,7 +36,7 @@ def analyse(
         write_csv(table_files[name], table)
     shown = statistics_for_report(found, merged.cell_types)
     del found  # the spots' tables need its memory
-    write_json(answers, shown | _write_patterns(merged, analysis, seed, table_files, loupe))
+    write_json(answers, shown | _write_patterns(merged, analysis, seed, table_files, loupe), indent=None)
 
 
 def _statistics_tables(found: Findings, types: list[str]) -> dict[str, pd.DataFrame]:

@@ -7,9 +7,10 @@ import igraph
 import numpy as np
 from sklearn.decomposition import NMF
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.neighbors import KNeighborsClassifier, kneighbors_graph
+from sklearn.neighbors import kneighbors_graph
 
 from spotatlas.analysis.sizes import CLUSTERED_SPOTS, FACTORISED_SPOTS, NEIGHBOURS
+from spotatlas.analysis.voting import by_nearest
 
 
 def find_regions(proportions: np.ndarray, *, resolution: float, seed: int) -> np.ndarray:
@@ -23,7 +24,7 @@ def find_regions(proportions: np.ndarray, *, resolution: float, seed: int) -> np
     graph = igraph.Graph(len(sample), edges.tolist())
     clusters = graph.community_leiden("modularity", resolution=resolution, n_iterations=3).membership
     if len(sample) < len(roots):
-        clusters = KNeighborsClassifier(algorithm="brute").fit(roots[sample], clusters).predict(roots)
+        clusters = by_nearest(roots[sample], np.array(clusters), roots)
     rank = np.argsort(np.argsort(-np.bincount(clusters), kind="stable"))
     return rank[clusters] + 1
 

@@ -46,7 +46,10 @@ def expression_by_type(results: Results, name: str, genes: str | Iterable[str]) 
     section, rows = section_of(atlas, name), atlas.rows(name)
     if section.X is None:
         raise UserError(f"{atlas.path} has no counts for '{name}', and it is they that are shared out. {COUNTS_CURE}")
-    numbers, abundance = model_numbers(atlas)[rows], atlas.values(abundance_key("means"), rows)
+    numbers, abundance = (
+        model_numbers(atlas.models, atlas.obs["chunk"])[rows],
+        atlas.values(abundance_key("means"), rows),
+    )
     fitted = gene_table(atlas.models[numbers[0]].genes)
     columns = _find(gene_table(genes), fitted)
     stored = _find(fitted.iloc[columns], pd.DataFrame({"symbol": section.var_names, "id": section.var["gene_ids"]}))

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from spotatlas.atlas.format import FittedModel
-from spotatlas.atlas.reader import AtlasFile
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,8 @@ def rates_of(model: FittedModel, signatures: pd.DataFrame) -> Rates:
     return Rates(np.ascontiguousarray(profiles, np.float32), dict(zip(model.sections, background, strict=True)))
 
 
-def model_numbers(atlas: AtlasFile) -> np.ndarray:
-    """For each spot, which of `atlas.models` fitted it."""
-    number = {chunk: i for i, model in enumerate(atlas.models) for chunk in model.chunks}
-    return atlas.obs["chunk"].map(number).to_numpy(int)
+def model_numbers(models: list[FittedModel], chunks: pd.Series) -> np.ndarray:
+    """Which of the models fitted each spot, from the spots' chunks."""
+    # A chunk whose sections were all left out passes its name on, so the latest model counts.
+    number = {chunk: i for i, model in enumerate(models) for chunk in model.chunks}
+    return chunks.map(number).to_numpy(int)

@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from spotatlas.core.csv_rows import csv_parts
 from spotatlas.core.errors import UserError
 from spotatlas.core.reading import reading_back
 from spotatlas.core.units import MIB
@@ -64,8 +65,9 @@ def write_text(path: str | Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
-def write_json(path: str | Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+def write_json(path: str | Path, value: Any, *, indent: int | None = 2) -> None:
+    """Without an indent, a long list is written many times sooner."""
+    write_text(path, json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def read_json(path: str | Path) -> Any:
@@ -75,11 +77,5 @@ def read_json(path: str | Path) -> Any:
 
 def write_csv(path: str | Path, table: pd.DataFrame) -> None:
     """Without the index. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = table.select_dtypes(exclude=["number", "bool"]).columns
-    safe = table.assign(**{name: table[name].map(_as_text, na_action="ignore") for name in text})
-    with atomic(path) as partial:
-        safe.to_csv(partial, index=False, header=[_as_text(name) for name in table.columns], float_format="%.7g")
-
-
-def _as_text(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) else value
+    with atomic(path) as partial, partial.open("wb") as file:
+        file.writelines(csv_parts(table))

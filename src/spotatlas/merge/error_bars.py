@@ -1,12 +1,14 @@
 """Give every spot its intervals, from its own Fisher matrix and its assay's self-test."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from spotatlas.atlas.expected_counts import rates_of
+from spotatlas.atlas.expected_counts import Rates, model_numbers, rates_of
 from spotatlas.atlas.format import INTERVAL_KEYS, FittedModel
+from spotatlas.core.threads import in_threads
 from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.inputs.reference.held_out import HeldOutCells
 from spotatlas.merge.estimates import Estimates
@@ -14,7 +16,8 @@ from spotatlas.uncertainty.intervals import CellNoise, counting_variance, interv
 from spotatlas.uncertainty.self_test import Conditions, self_test
 from spotatlas.uncertainty.spot_model import GeneSample
 
-_ENTRIES_AT_ONCE = 2**19  # of the spots' Fisher matrices
+_ENTRIES_AT_ONCE = 2**18  # of the spots' Fisher matrices
+_LEAST_SPOTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -26,36 +29,44 @@ class ErrorBars:
 
 def error_bars(planned: PlannedAtlas, estimates: Estimates, cells: HeldOutCells | None) -> ErrorBars:
     spots = planned.selection.spots
-    signal = estimates.abundance["means"] * estimates.detection[:, None]
-    bounds = np.empty((2, *signal.shape), np.float32)
+    bounds = np.empty((2, *estimates.proportions.shape), np.float32)
     tests: dict[str, pd.DataFrame] = {}
-    # A chunk whose sections were all left out passes its name on, so the latest model counts.
-    latest = {chunk: number for number, model in enumerate(estimates.models) for chunk in model.chunks}
+    numbers = model_numbers(estimates.models, spots["chunk"])
     for number, model in enumerate(estimates.models):
-        own = spots[spots["chunk"].map(latest) == number]
+        own = spots[numbers == number]
         if own.empty:  # an extension has left out all its sections
             continue
         if model.assay not in tests:
             tests[model.assay] = _self_test(planned, model, cells)
         noise = CellNoise(*(tests[model.assay][key].to_numpy() for key in ("noise_floor", "noise_slope")))
-        rates, usual = rates_of(model, planned.signatures), signal[own.index].mean(axis=0)
-        dispersion = model.sites["alpha_g_inverse"].mean() ** 2
-        sample = GeneSample(rates.profiles, dispersion.mean(axis=0), usual)
-        levels = level_errors(rates.profiles, model.sites["m_g"].mean().ravel(), usual)
-        for section, rows in own.groupby("section", observed=True).groups.items():
-            background = rates.background[section][sample.columns]
-            spread = dispersion[model.sections.index(section), sample.columns]
-            for at in np.array_split(
-                rows.to_numpy(), 1 + len(rows) * max(signal.shape[1] ** 2, 250) // _ENTRIES_AT_ONCE
-            ):
-                information = sample.information(signal[at], background * estimates.detection[at, None], spread)
-                shares = estimates.proportions[at]
-                counting = counting_variance(signal[at].astype(float), information)
-                bounds[:, at] = interval(shares, counting, noise, levels, estimates.cells[at].sum(axis=1))
+        for rows, found in _intervals(rates_of(model, planned.signatures), model, own, estimates, noise):
+            bounds[:, rows] = found
     if planned.extended and planned.extended.self_test is not None:
         for bound, key in zip(bounds, INTERVAL_KEYS, strict=True):
             bound[estimates.is_old] = planned.extended.values(key)[estimates.old_rows]
     return ErrorBars(bounds[0], bounds[1], pd.concat(tests.values(), ignore_index=True))
+
+
+def _intervals(
+    rates: Rates, model: FittedModel, spots: pd.DataFrame, estimates: Estimates, noise: CellNoise
+) -> Iterator[tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]]:
+    """Some of one model's spots at a time, and their bounds."""
+    signal = estimates.abundance["means"] * estimates.detection[:, None]
+    usual, dispersion = signal[spots.index].mean(axis=0), model.sites["alpha_g_inverse"].mean() ** 2
+    sample = GeneSample(rates.profiles, dispersion.mean(axis=0), usual)
+    levels = level_errors(rates.profiles, model.sites["m_g"].mean().ravel(), usual)
+
+    def bounds(part: tuple[str, np.ndarray]) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+        section, at = part
+        background = rates.background[section][sample.columns] * estimates.detection[at, None]
+        spread = dispersion[model.sections.index(section), sample.columns]
+        counting = counting_variance(signal[at].astype(float), sample.information(signal[at], background, spread))
+        return at, interval(estimates.proportions[at], counting, noise, levels, estimates.cells[at].sum(axis=1))
+
+    at_once = max(_LEAST_SPOTS_AT_ONCE, _ENTRIES_AT_ONCE // max(signal.shape[1] ** 2, 250))
+    sections = spots.groupby("section", observed=True).groups.items()
+    parts = ((name, at) for name, rows in sections for at in np.array_split(rows.to_numpy(), -(-len(rows) // at_once)))
+    return in_threads(bounds, parts)
 
 
 def _self_test(planned: PlannedAtlas, model: FittedModel, cells: HeldOutCells | None) -> pd.DataFrame:

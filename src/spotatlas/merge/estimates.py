@@ -10,7 +10,7 @@ import pandas as pd
 from spotatlas.atlas.format import SUMMARIES, FittedModel, HowTrained, abundance_key
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.lognormal import LogNormal
-from spotatlas.engine.fit import Fit, TrainingRecord
+from spotatlas.engine.fit import Fit
 from spotatlas.fitting.planned import PlannedAtlas
 
 
@@ -32,15 +32,16 @@ def gather(
 ) -> Estimates:
     """The mappings go from a chunk's name to a saved fit, and `stated` has the sheet's `cells_per_spot` by section.
 
-    Only one fit is in memory at a time.
+    Only one fit's spots are in memory at a time.
     """
     spots = planned.selection.spots
     abundance = {summary: np.empty((len(spots), planned.signatures.shape[1]), np.float32) for summary in SUMMARIES}
     detection, cells = np.empty(len(spots), np.float32), np.empty_like(abundance["means"])
-    records = {}
+    fits = {}
     for chunk, file in fit_files.items():
         fit, fitted = Fit.load(file), planned.selection.fitted_in(chunk)
-        sites, records[chunk] = fit.sites, fit.record
+        sites, is_pooled = fit.sites, planned.plan.assay(planned.plan.chunk(chunk).assay).globals_from
+        fits[chunk] = Fit({} if is_pooled else fit.shared_sites(), fit.record)
         is_own = (fitted["chunk"] == chunk).to_numpy()
         rows = fitted.index[is_own]
         for summary, values in _summaries(sites["w_sf"].rows(is_own)).items():
@@ -62,7 +63,7 @@ def gather(
     factor = own_factor.fillna(spots["assay"].map(factors)).to_numpy()
     cells[~is_old] = abundance["means"][~is_old] * factor[~is_old, None]
     shares = abundance["means"] / abundance["means"].sum(axis=1, keepdims=True)
-    models = _models(planned, fit_files, globals_files, factors, records)
+    models = _models(planned, fits, globals_files, factors)
     return Estimates(abundance, shares, cells, detection, models, is_old, old_rows)
 
 
@@ -94,19 +95,16 @@ def _cells_factor(planned: PlannedAtlas, assay: str, spots: pd.DataFrame) -> flo
 
 
 def _models(
-    planned: PlannedAtlas,
-    fit_files: Mapping[str, Path],
-    globals_files: Mapping[str, Path],
-    factors: Mapping[str, float],
-    records: Mapping[str, TrainingRecord],
+    planned: PlannedAtlas, fits: Mapping[str, Fit], globals_files: Mapping[str, Path], factors: Mapping[str, float]
 ) -> list[FittedModel]:
+    """`fits` are without their spots."""
     models, spots = list(planned.extended.models) if planned.extended else [], planned.selection.spots
     for assay in planned.plan.assays:
         chunks = [chunk.name for chunk in planned.plan.chunks if chunk.assay == assay.name]
         for served in [chunks] if assay.globals_from else [[chunk] for chunk in chunks]:
-            fit, sections = Fit.load(fit_files[served[0]]), planned.selection.sections_in(served[0])
+            fit, sections = fits[served[0]], planned.selection.sections_in(served[0])
             rounds = [Fit.load(globals_files[chunk]).record for chunk in assay.globals_chunks]
-            rounds += [records[chunk] for chunk in served]
+            rounds += [fits[chunk].record for chunk in served]
             sites = planned.shared_sites(assay.name, globals_files) if assay.globals_from else fit.shared_sites()
             was_counted = spots.loc[spots["chunk"].isin(served), "nuclei"].notna().any()
             training = HowTrained(

@@ -1,7 +1,8 @@
-"""Observed counts beside the model's account of them, a few spots at a time."""
+"""Observed counts beside the model's account of them, a block of spots at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,10 @@ from spotatlas.atlas.format import abundance_key
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.fitting.planned import PlannedAtlas
 
-_SPOTS_AT_ONCE = 128
-
 
 @dataclass(frozen=True)
 class SpotBlock:
+    section: str
     rows: np.ndarray  # in the atlas
     counts: sparse.csr_matrix
     abundance: np.ndarray
@@ -24,14 +24,22 @@ class SpotBlock:
     profiles: np.ndarray
     background: np.ndarray
 
-    def rates(self, genes: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Expected counts, before each spot's detection."""
-        rates = self.abundance @ self.profiles[:, genes]
-        rates += self.background[genes] + np.finfo(np.float32).tiny
-        return rates
+    def of_genes(self, genes: np.ndarray) -> Self:
+        return replace(
+            self, counts=self.counts[:, genes], profiles=self.profiles[:, genes], background=self.background[genes]
+        )
 
-    def expected(self, genes: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return self.rates(genes) * self.detection[:, None]
+    def of_spots(self, at: np.ndarray | slice) -> Self:
+        return replace(
+            self, rows=self.rows[at], counts=self.counts[at], abundance=self.abundance[at], detection=self.detection[at]
+        )
+
+    def expected(self) -> np.ndarray:
+        """Spots x genes, so only for a few spots or a few genes."""
+        expected = self.abundance @ self.profiles
+        expected += self.background
+        expected *= self.detection[:, None]
+        return expected
 
 
 class Reconstruction:
@@ -39,7 +47,7 @@ class Reconstruction:
         self._planned = planned
         self.abundance = atlas.values(abundance_key("means"))
         self._detection = atlas.obs["detection"].to_numpy(np.float32)
-        self._model = model_numbers(atlas)
+        self._model = model_numbers(atlas.models, atlas.obs["chunk"])
         self._rates = [rates_of(model, atlas.signatures) for model in atlas.models]
 
     def profiles(self, spots: pd.DataFrame) -> np.ndarray:
@@ -58,9 +66,7 @@ class Reconstruction:
     def _split(self, section: str, rows: np.ndarray, counts: sparse.csr_matrix) -> Iterator[SpotBlock]:
         for number in np.unique(self._model[rows]):
             rates, own = self._rates[number], np.flatnonzero(self._model[rows] == number)
-            for start in range(0, len(own), _SPOTS_AT_ONCE):
-                part = own[start : start + _SPOTS_AT_ONCE]
-                at = rows[part]
-                yield SpotBlock(
-                    at, counts[part], self.abundance[at], self._detection[at], rates.profiles, rates.background[section]
-                )
+            at, part = rows[own], counts if len(own) == len(rows) else counts[own]
+            yield SpotBlock(
+                section, at, part, self.abundance[at], self._detection[at], rates.profiles, rates.background[section]
+            )

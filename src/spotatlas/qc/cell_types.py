@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
+from spotatlas.core.threads import in_threads
 from spotatlas.uncertainty.self_test import signature_distances
 
 _MARKERS, _LEAST_MARKERS, _MARKER_FOLD = 20, 3, 2
@@ -66,18 +67,21 @@ def _neighbour_r(shares: np.ndarray, marker_shares: np.ndarray, places: pd.DataF
 
     The fit knows no coordinates, and those spots' counting noise is their own, so this is independent evidence.
     """
-    sums, n_spots = np.zeros((3, shares.shape[1])), 0
-    for rows in places.groupby("section", observed=True).indices.values():
-        if len(rows) > 2 * _NEIGHBOURS:
-            points = places[["x", "y"]].to_numpy()[rows]
-            nearest = KDTree(points).query(points, _NEIGHBOURS + 1)[1]
-            is_other = nearest != np.arange(len(rows))[:, None]
-            around = sum(
-                marker_shares[rows[near]] * keep[:, None] for near, keep in zip(nearest.T, is_other.T, strict=True)
-            )
-            own, around = (each - np.mean(each, axis=0) for each in (shares[rows], around))
-            sums += [(own * around).sum(axis=0), (own**2).sum(axis=0), (around**2).sum(axis=0)]
-            n_spots += len(rows)
+    coordinates = places[["x", "y"]].to_numpy()
+
+    def products(rows: np.ndarray) -> np.ndarray:
+        nearest = KDTree(coordinates[rows]).query(coordinates[rows], _NEIGHBOURS + 1)[1]
+        is_other = nearest != np.arange(len(rows))[:, None]
+        around = sum(
+            marker_shares[rows[near]] * keep[:, None] for near, keep in zip(nearest.T, is_other.T, strict=True)
+        )
+        own, around = (each - np.mean(each, axis=0) for each in (shares[rows], around))
+        return np.array([(own * around).sum(axis=0), (own**2).sum(axis=0), (around**2).sum(axis=0)])
+
+    sections = [
+        rows for rows in places.groupby("section", observed=True).indices.values() if len(rows) > 2 * _NEIGHBOURS
+    ]
+    sums, n_spots = sum(in_threads(products, sections), np.zeros((3, shares.shape[1]))), sum(map(len, sections))
     with np.errstate(invalid="ignore", divide="ignore"):
         r = sums[0] / np.sqrt(sums[1] * sums[2])
     return np.where(r * n_spots**0.5 < _CHANCE, 0, r)

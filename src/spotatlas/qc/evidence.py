@@ -3,21 +3,32 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
 
 from spotatlas.atlas.format import abundance_key
 from spotatlas.atlas.reader import AtlasFile
+from spotatlas.core.threads import in_threads
 from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.inputs.genes.names import shown_names
 from spotatlas.inputs.tables.signature_table import signature_genes
-from spotatlas.qc.blocks import Reconstruction
+from spotatlas.qc.blocks import Reconstruction, SpotBlock
 from spotatlas.qc.cell_types import find_markers, measure_types
 from spotatlas.qc.checks.outlying_sections import compare_sections
 from spotatlas.qc.pseudobulk import Writer
 from spotatlas.qc.tally import Tally
-from spotatlas.qc.unexplained import BEYOND_CHANCE, SEARCHED_SPOTS, GeneGroup, Pattern, find_patterns, stands_out
+from spotatlas.qc.unexplained import (
+    BEYOND_CHANCE,
+    SEARCHED_SPOTS,
+    GeneGroup,
+    Pattern,
+    find_patterns,
+    group_sums,
+    stands_out,
+)
 
 log = logging.getLogger(__name__)
 _MOST_GROUPS = 4  # for each assay
@@ -68,19 +79,25 @@ def _collect_assay(
     patterns = sorted(real, key=lambda pattern: not stands_out(pattern, found))[:_MOST_GROUPS]
 
     markers = find_markers(profiles, signatures.T)
-    is_marker = np.column_stack([np.isin(np.arange(len(genes)), own) for own in markers]).astype(np.float32)
+    groups = [*markers, *(pattern.columns for pattern in patterns)]
     marker_counts = np.zeros_like(model.abundance)
     excess = np.full((len(patterns), len(atlas.obs)), np.nan, np.float32)
+    totals = spots.groupby("section", observed=True)["total"]
+    sizes, medians = totals.size().to_dict(), totals.median()
+
+    def measure(block: SpotBlock) -> tuple[str, Tally]:
+        observed, expected = group_sums(block, groups)
+        marker_counts[block.rows] = observed[: len(markers)].T
+        excess[:, block.rows] = (observed[len(markers) :] + 1) / (expected[len(markers) :] + 1)
+        return block.section, Tally.of(block, sizes[block.section])
+
     rows, histograms = [], []
-    for section, own in spots.groupby("section", observed=True):
-        tally = Tally(len(own), *profiles.shape)
-        for block in model.explain(own):
-            tally.add(block)
-            marker_counts[block.rows] = block.counts @ is_marker
-            for values, pattern in zip(excess, patterns, strict=True):
-                values[block.rows] = pattern.excess(block)
+    for section, parts in groupby(in_threads(measure, model.explain(spots)), itemgetter(0)):
+        tally = Tally(sizes[section], *profiles.shape)
+        for _, part in parts:
+            tally.add(part)
         write(section, genes, tally.by_type)
-        size = {"section": section, "assay": assay, "n_spots": len(own), "median_counts": own["total"].median()}
+        size = {"section": section, "assay": assay, "n_spots": sizes[section], "median_counts": medians[section]}
         rows.append(size | tally.measures())
         histograms.append(tally.histogram)
         log.info("Checked section %s", section)

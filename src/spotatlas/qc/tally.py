@@ -1,14 +1,18 @@
 """One section's sums over its spots, and the measures of fit that follow from them."""
 
+from typing import Self
+
 import numpy as np
-from scipy import sparse
 from scipy.special import xlogy
 
 from spotatlas.qc.blocks import SpotBlock
+from spotatlas.qc.count_sweep import sweep_counts
 
 BINS_PER_DECADE, DECADES = 10, 4  # of the histogram of log10(1 + counts)
 _N_BINS = BINS_PER_DECADE * DECADES
-_PLOTTED_SPOTS = 100
+_PLOTTED_SPOTS, _PLOTTED_AT_ONCE = 100, 16
+_CACHED_ENTRIES = 2**16
+_TINY = np.finfo(np.float32).tiny
 _LEAST_SPOTS = 30  # with fewer, `explained` is mostly noise
 
 
@@ -19,33 +23,45 @@ class Tally:
         self._observed, self._expected, self._from_cells = np.zeros((3, n_genes))
         self._log_likelihood = self._best_log_likelihood = 0.0
         self._moments = np.zeros((3, 3))
-        self._n_spots, self._stride = n_spots, -(-n_spots // _PLOTTED_SPOTS)
+        self._n_spots = n_spots
 
-    def add(self, block: SpotBlock) -> None:
-        counts, rates = block.counts, block.rates()
-        values = counts.data.astype(np.float32)
-        spot = np.repeat(np.arange(len(rates)), np.diff(counts.indptr))
-        seen = rates[spot, counts.indices]
-        ratios = sparse.csr_matrix((values / seen, counts.indices, counts.indptr), counts.shape)
-        self.by_type += (ratios.T @ block.abundance).T * block.profiles
-        self._observed += np.bincount(counts.indices, values, counts.shape[1])
-        self._from_cells += block.detection @ block.abundance @ block.profiles
+    @classmethod
+    def of(cls, block: SpotBlock, n_spots: int) -> Self:
+        """Of one block, in a section of `n_spots`."""
+        tally, swept = cls(n_spots, *block.profiles.shape), sweep_counts(block)
+        tally.by_type, tally._observed, totals = swept.by_type, swept.by_gene, swept.by_spot
+        abundance, profiles, background = (
+            each.astype(float) for each in (block.abundance, block.profiles, block.background)
+        )
+        tally._from_cells = block.detection @ abundance @ profiles
 
         # Multinomial, so that a spot's depth explains nothing.
-        totals, rate_sums = np.bincount(spot, values, len(rates)), rates.sum(axis=1)
-        self._expected += (totals / rate_sums).astype(np.float32) @ rates
-        self._log_likelihood += _sum_x_log(values, seen) - _sum_x_log(totals, rate_sums)
-        self._best_log_likelihood += _sum_x_log(values, values) - _sum_x_log(totals, totals)
+        values, rate_sums = block.counts.data, abundance @ profiles.sum(axis=1) + background.sum() + _TINY
+        depths = totals / rate_sums
+        tally._expected = depths @ abundance @ profiles + depths.sum() * background
+        tally._log_likelihood = _sum_x_log(values, swept.rates) - xlogy(totals, rate_sums).sum()
+        tally._best_log_likelihood = _sum_x_log(values, values) - xlogy(totals, totals).sum()
 
-        plotted = block.rows % self._stride == 0
-        self._compare(counts[plotted].toarray(), rates[plotted] * block.detection[plotted, None])
+        plotted = np.flatnonzero(block.rows % -(-n_spots // _PLOTTED_SPOTS) == 0)
+        for start in range(0, len(plotted), _PLOTTED_AT_ONCE):
+            tally._compare(block.of_spots(plotted[start : start + _PLOTTED_AT_ONCE]))
+        return tally
 
-    def _compare(self, observed: np.ndarray, expected: np.ndarray) -> None:
-        logs = np.log10(1 + np.stack([observed.ravel(), expected.ravel()], dtype=np.float32))
-        terms = np.vstack([logs, np.ones(logs.shape[1])])
-        self._moments += terms @ terms.T
-        row, column = np.minimum(logs * BINS_PER_DECADE, _N_BINS - 1).astype(np.int32)
-        self.histogram += np.bincount(row * _N_BINS + column, minlength=_N_BINS**2).reshape(_N_BINS, _N_BINS)
+    def add(self, other: Self) -> None:
+        for name in vars(self).keys() - {"_n_spots"}:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+    def _compare(self, block: SpotBlock) -> None:
+        """Most observed counts are zeros, which add nothing to a sum, and lie in the histogram's first row."""
+        counts, expected = block.counts, np.log10(1 + block.expected())
+        places = np.repeat(np.arange(len(expected)) * counts.shape[1], np.diff(counts.indptr)) + counts.indices
+        observed, expected = np.log10(1 + counts.data.astype(np.float32)), expected.ravel()
+        x, y = observed.astype(float), expected.astype(float)
+        both, sums = x @ y[places], (x.sum(), y.sum())
+        self._moments += [[x @ x, both, sums[0]], [both, y @ y, sums[1]], [*sums, len(y)]]
+        row, bins = (np.minimum(logs * BINS_PER_DECADE, _N_BINS - 1).astype(np.intp) for logs in (observed, expected))
+        bins[places] += row * _N_BINS
+        self.histogram += np.bincount(bins, minlength=_N_BINS**2).reshape(_N_BINS, _N_BINS)
 
     def measures(self) -> dict[str, float]:
         total = self._observed.sum()
@@ -67,4 +83,10 @@ class Tally:
 
 
 def _sum_x_log(x: np.ndarray, y: np.ndarray) -> float:
-    return float((x * np.log(np.maximum(y, np.finfo(np.float32).tiny))).sum(dtype=np.float64))
+    total = 0.0
+    for start in range(0, len(x), _CACHED_ENTRIES):
+        logs = y[start : start + _CACHED_ENTRIES].astype(np.float32)
+        np.log(np.maximum(logs, _TINY, out=logs), out=logs)
+        logs *= x[start : start + _CACHED_ENTRIES].astype(np.float32)
+        total += float(logs.sum())
+    return total

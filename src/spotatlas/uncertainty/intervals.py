@@ -13,6 +13,8 @@ COVERAGE = 0.9
 _Z = 1.645
 _ROOM = 0.6  # the standard deviation of a type's share, before the counts are seen, over the most that it could be
 _LEVEL_ERROR, _SPURIOUS = 0.25, 0.5  # docs/performance.md says on which data these were set
+_LEAST_EXPONENT = -50  # far below it come the denormal numbers, which are slow
+_MOST_TYPES_ABREAST = 64
 
 
 @dataclass(frozen=True)
@@ -24,18 +26,41 @@ class CellNoise:
 
 
 def counting_variance(signal: np.ndarray, information: np.ndarray, *, room: float = _ROOM) -> np.ndarray:
-    """Of each proportion. No share is negative, so a type can take only what others of the spot could give up."""
-    total = signal.sum(axis=1, keepdims=True)
-    shares, fisher = signal / total, information * total[..., None] ** 2
-    own = np.einsum("skk->sk", fisher).clip(1e-12)
+    """Of each proportion. No share is negative, so a type can take only what others of the spot could give up.
+
+    `signal` is spots x types, and `information` types x types x spots.
+    """
+    total = signal.sum(axis=1)
+    shares, fisher = np.ascontiguousarray(signal.T / total), np.multiply(information, total**2, dtype=float)
+    own = np.einsum("kks->ks", fisher).clip(1e-12)
     # Row j, column k: how far the likelihood falls if type k takes the place of type j.
-    fall = shares[..., None] ** 2 * (own[..., None] - fisher**2 / own[:, None, :]).clip(0) / 2
-    most = np.einsum("sj,sjk->sk", shares, np.exp(-fall / 4))
-    prior = (room * most) ** 2 + 4 / own
-    covariance = np.linalg.inv(fisher + np.eye(shares.shape[1]) / prior[..., None])
-    with_total = covariance.sum(axis=2)
-    variance = np.einsum("skk->sk", covariance) - 2 * shares * with_total + shares**2 * with_total.sum(axis=1)[:, None]
-    return variance.clip(0, 1 / 4)
+    fall = np.square(fisher)
+    fall *= -1 / own
+    fall += own[:, None]
+    likely = np.maximum(fall, 0, out=fall).astype(np.float32)
+    likely *= (-(shares**2) / 8).astype(np.float32)[:, None]
+    np.exp(np.maximum(likely, _LEAST_EXPONENT, out=likely), out=likely)
+    most = np.einsum("js,jks->ks", shares.astype(np.float32), likely)
+    np.einsum("kks->ks", fisher)[:] += 1 / ((room * most) ** 2 + 4 / own)
+    alone, with_total = _inverse_diagonal_and_sums(fisher)
+    return (alone - 2 * shares * with_total + shares**2 * with_total.sum(axis=0)).clip(0, 1 / 4).T
+
+
+def _inverse_diagonal_and_sums(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of symmetric matrices, with the spots on the last axis. It overwrites them."""
+    size = len(matrices)
+    if size > _MOST_TYPES_ABREAST:
+        inverses = np.linalg.inv(matrices.T).T
+        return np.einsum("kks->ks", inverses), inverses.sum(axis=1)
+    # As L D L', for all spots at once: LAPACK spends five times as long on being called for each small matrix.
+    lower, pivots, solved = matrices, np.empty_like(matrices[0]), np.zeros_like(matrices)
+    for k in range(size):
+        lower[k:, k] -= np.einsum("ijs,js->is", lower[k:, :k], lower[k, :k] * pivots[:k])
+        pivots[k] = lower[k, k]
+        lower[k:, k] /= pivots[k]
+        solved[k, :k], solved[k, k] = -np.einsum("js,jis->is", lower[k, :k], solved[:k, :k]), 1  # the inverse of L
+    diagonal = np.einsum("kis,kis,ks->is", solved, solved, 1 / pivots)
+    return diagonal, np.einsum("kis,ks->is", solved, solved.sum(axis=1) / pivots)
 
 
 def level_errors(profiles: np.ndarray, platform: np.ndarray, usual_signal: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from spotatlas.core.threads import in_threads
 from spotatlas.inputs.reference.held_out import HeldOutCells
 from spotatlas.uncertainty.intervals import CellNoise, counting_variance
 from spotatlas.uncertainty.spot_model import fit_spots, scaled_to_sum
@@ -37,13 +38,15 @@ def self_test(conditions: Conditions, cells: HeldOutCells | None, names: list[st
     is_one_cell = cells.lacks_others() if cells else np.zeros(len(names), bool)
     if cells:
         cells = replace(cells, others_means=np.where(is_one_cell[:, None], cells.means(), cells.others_means))
-    signals, variances, depths = [], [], []
-    for part in np.array_split(truth, -(-len(truth) // _SPOTS_AT_ONCE)):
-        counts, profiles = _mix(part, conditions, cells, rng) if cells else _draw(part, conditions, alike, rng)
+
+    def fit(mixed: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        counts, profiles = mixed
         signal, information = fit_spots(counts, profiles.astype(np.float32), conditions.dispersion)
-        signals.append(signal)
-        variances.append(counting_variance(signal, information, room=_ROOM_WITHOUT_PRIOR))
-        depths.append(counts.sum(axis=1))
+        return signal, counting_variance(signal, information, room=_ROOM_WITHOUT_PRIOR), counts.sum(axis=1)
+
+    parts = np.array_split(truth, -(-len(truth) // _SPOTS_AT_ONCE))
+    mixed = (_mix(part, conditions, cells, rng) if cells else _draw(part, conditions, alike, rng) for part in parts)
+    signals, variances, depths = zip(*in_threads(fit, mixed), strict=True)
     n_cells = truth.sum(axis=1, keepdims=True)
     true, found = truth / n_cells, np.vstack(signals) / np.vstack(signals).sum(axis=1, keepdims=True)
     noise = _cell_noise(true, found, np.vstack(variances), n_cells)

@@ -6,12 +6,12 @@ A spot's *signal* is its abundance times its detection, so its expected counts a
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
 _SAMPLED_GENES = 1000
 _LEAST_MEAN = 1e-6
 _PASSES = 8
+_ROWS_IN_CACHE = 32
 
 
 class GeneSample:
@@ -29,15 +29,25 @@ class GeneSample:
 
     @cached_property
     def _products(self) -> np.ndarray:
-        return np.ascontiguousarray((self.profiles[self._pairs[0]] * self.profiles[self._pairs[1]] * self.weights).T)
+        return np.ascontiguousarray(self.profiles[self._pairs[0]] * self.profiles[self._pairs[1]] * self.weights)
 
     def information(self, signal: np.ndarray, background: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-        """Each spot's Fisher matrix for its signal. The last two arguments have the sample's genes only."""
-        mean = signal.astype(np.float32) @ self.profiles + (background + _LEAST_MEAN)
-        packed = (1 / (mean * (1 + dispersion * mean))).astype(np.float32) @ self._products
+        """Fisher matrices, as types x types x spots. The last two arguments have the sample's genes only."""
+        mean = signal.astype(np.float32) @ self.profiles
+        mean += background
+        mean += _LEAST_MEAN
+        variance = _variance(mean, dispersion)
+        packed = self._products @ np.reciprocal(variance, out=variance).T
         place = np.empty((len(self.profiles),) * 2, int)
-        place[self._pairs] = place[self._pairs[::-1]] = np.arange(packed.shape[1])
-        return packed[:, place].astype(float)
+        place[self._pairs] = place[self._pairs[::-1]] = np.arange(len(packed))
+        return packed[place]
+
+
+def _variance(mean: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
+    variance = mean * dispersion.astype(np.float32)
+    variance += 1
+    variance *= mean
+    return variance.astype(np.float32, copy=False)
 
 
 def scaled_to_sum(values: np.ndarray, weights: np.ndarray, total: float) -> np.ndarray:
@@ -57,12 +67,26 @@ def fit_spots(counts: np.ndarray, profiles: np.ndarray, dispersion: np.ndarray) 
     floor = 1e-3 * (signal.mean(axis=0) @ profiles).astype(np.float32)  # or one stray count would decide a spot
     for number in range(_PASSES):
         information = sample.information(signal, floor[sample.columns], dispersion[sample.columns])
-        mean = signal.astype(np.float32) @ profiles + (floor + _LEAST_MEAN)
-        gradient = ((counts - mean) / (mean * (1 + dispersion * mean))) @ profiles.T
-        ridge = 1e-4 * np.einsum("skk->sk", information)[..., None] * np.eye(len(sizes)) + 1e-12 * np.eye(len(sizes))
-        roots = np.linalg.cholesky(information + ridge)
-        for spot, root in enumerate(roots):
-            target = root.T @ signal[spot] + solve_triangular(root, gradient[spot], lower=True, check_finite=False)
-            best = nnls(root.T, target, maxiter=50 * len(sizes))[0]
-            signal[spot] += (best - signal[spot]) * (0.8 if number < _PASSES - 1 else 1)
+        gradient = np.empty_like(signal)
+        for start in range(0, len(signal), _ROWS_IN_CACHE):
+            rows = slice(start, start + _ROWS_IN_CACHE)
+            mean = signal[rows].astype(np.float32) @ profiles
+            mean += floor + _LEAST_MEAN
+            variance = _variance(mean, dispersion)
+            gradient[rows] = np.divide(np.subtract(counts[rows], mean, out=mean), variance, out=mean) @ profiles.T
+        matrices = np.array(information.T, float, order="C")
+        diagonals = np.einsum("skk->sk", matrices)
+        diagonals += 1e-4 * diagonals + 1e-12
+        roots = np.linalg.cholesky(matrices)
+        targets = np.einsum("skj,sk->sj", roots, signal) + _solve_lower(roots, gradient)
+        best = [nnls(root.T, target, maxiter=50 * len(sizes))[0] for root, target in zip(roots, targets, strict=True)]
+        signal += (best - signal) * (0.8 if number < _PASSES - 1 else 1)
     return signal + 1e-9 / sizes, information
+
+
+def _solve_lower(triangles: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For all spots at once, where SciPy would loop over them in Python."""
+    solved = np.empty_like(values)
+    for k in range(values.shape[1]):
+        solved[:, k] = (values[:, k] - np.vecdot(triangles[:, k, :k], solved[:, :k])) / triangles[:, k, k]
+    return solved

@@ -15,6 +15,7 @@ from spotatlas.analysis.expression.gene_tests import REASONS, compare_type_genes
 from spotatlas.analysis.linear_fits import join_adjusted
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.files import writing
+from spotatlas.core.threads import in_threads
 from spotatlas.inputs.sections.store import SectionStore
 
 COLUMNS = [
@@ -52,11 +53,16 @@ def compare_genes(expression: ExpressionFile, contrasts: list[Contrast]) -> Gene
 
 
 def _each_type(expression: ExpressionFile, whole: Contrast) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
-    for number, name in enumerate(expression.types):
-        contrast = whole.among(expression.sections_with(number).intersection(whole.used.index))
+    def test(number: int) -> tuple[pd.DataFrame, np.ndarray]:
+        contrast = contrasts[number]
         if contrast.refusal:
-            yield pd.DataFrame(), np.full(len(expression.genes), REASONS.index("too few cells"))
-            continue
+            return pd.DataFrame(), np.full(len(expression.genes), REASONS.index("too few cells"))
         table, reasons = compare_type_genes(contrast, expression.read(number, contrast.used.index))
-        about = {"cell_type": name, "n_condition": contrast.sizes[0], "n_control": contrast.sizes[1]}
-        yield table.assign(gene=expression.genes[list(table.index)], **about), reasons
+        sizes = {"n_condition": contrast.sizes[0], "n_control": contrast.sizes[1]}
+        return table.assign(
+            gene=expression.genes[list(table.index)], cell_type=expression.types[number], **sizes
+        ), reasons
+
+    numbers = range(len(expression.types))
+    contrasts = [whole.among(expression.sections_with(number).intersection(whole.used.index)) for number in numbers]
+    return in_threads(test, numbers)

@@ -12,6 +12,7 @@ from spotatlas.analysis.expression.section_expression import TypeExpression, est
 from spotatlas.analysis.sizes import LEAST_CELLS
 from spotatlas.atlas.format import abundance_key
 from spotatlas.atlas.reader import AtlasFile
+from spotatlas.core.threads import in_threads
 from spotatlas.inputs.sections.store import SectionStore
 
 
@@ -54,15 +55,19 @@ def estimate_sections(file: h5py.File, atlas: AtlasFile, store: SectionStore, se
         assay: GeneSightings(len(atlas.cell_types), len(genes.names)) for assay in {*map(store.assay, sections)}
     }
     cells, means = section_means(atlas, "cells"), atlas.values(abundance_key("means"))
-    for name in sections:
+    barcodes, detection = atlas.obs["barcode"].to_numpy(), atlas.obs["detection"].to_numpy()
+
+    def estimate(name: str) -> tuple[TypeExpression, np.ndarray, int]:
         rows, stored = atlas.rows(name), store[name]
         places = genes.places(stored.genes())
-        spots = pd.Index(stored.spots()["barcode"]).get_indexer(atlas.obs["barcode"].iloc[rows])
-        abundance = means[rows] * atlas.obs["detection"].to_numpy()[rows, None]
+        spots = pd.Index(stored.spots()["barcode"]).get_indexer(barcodes[rows])
+        abundance = means[rows] * detection[rows, None]
         counts = stored.counts(np.flatnonzero(places >= 0), np.sort(spots))
-        found = estimate_expression(abundance[np.argsort(spots)], counts.blocks())
-        expression.write(name, found, places[places >= 0], cells.loc[name].to_numpy() * len(spots))
-        by_assay[store.assay(name)].add(name, found, places[places >= 0], len(spots))
+        return estimate_expression(abundance[np.argsort(spots)], counts.blocks()), places[places >= 0], len(spots)
+
+    for name, (found, places, n_spots) in zip(sections, in_threads(estimate, sections), strict=True):
+        expression.write(name, found, places, cells.loc[name].to_numpy() * n_spots)
+        by_assay[store.assay(name)].add(name, found, places, n_spots)
     if atlas.read("uns/spotatlas/config/genes").get("drop_unmeasured", True):  # as the fit did; 0.1.0 has no such key
         for sightings in by_assay.values():
             for name, filled in sightings.filled().items():

@@ -10,6 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from spotatlas.analysis.expression.gene_sums import sum_by_gene
+
+_TYPES_AT_ONCE = 3
 _LEAST_SPOTS_PER_TYPE = 3
 _MOST_INFLATION = 1e4  # of a type's variance, by other types that lie just where it does
 
@@ -33,26 +36,31 @@ def estimate_expression(abundance: np.ndarray, blocks: Iterable[sparse.csr_matri
     inverse = np.linalg.inv(gram + np.diag(1e-9 * np.diag(gram)))
     solver = weighted @ inverse  # spots x types: each level is a weighted sum of the counts
 
-    sums, squares, start = np.zeros(1), np.zeros(1), 0
-    seen: np.ndarray = np.zeros(1, int)
-    factors = np.hstack([solver, abundance, np.ones((n_spots, 1))])
-    for block in blocks:
-        counts = block.T.tocsr().astype(float)  # by gene, each sum stays in the cache
-        sums = sums + counts @ factors[start : start + block.shape[0]]
-        counts.data *= counts.data - 1
-        squares, seen = squares + counts @ np.ones(block.shape[0]), seen + counts.getnnz(axis=1)
-        start += block.shape[0]
-    level, products, totals = np.split(np.transpose(sums).copy(), [n_types, 2 * n_types])
+    sums = sum_by_gene(blocks, np.hstack([solver, abundance]))
+    level, products = np.split(sums.weighted, 2)
 
     # By moments, for a variance of mean + dispersion * mean^2.
     fitted_squares = np.sum(level * (abundance.T @ abundance @ level), axis=0)
-    excess = squares - 2 * np.sum(level * products, axis=0) + fitted_squares
+    excess = sums.squares - 2 * np.sum(level * products, axis=0) + fitted_squares
     dispersion = (excess / fitted_squares.clip(1e-12)).clip(0, 10)
 
     assumed = level.clip(0) + 0.5 / size.sum()  # half a count, so that a gene with none is not known exactly
     poisson = (solver**2).T @ abundance
-    quadratic = [np.einsum("tg,tg->g", assumed, (abundance.T * own**2) @ abundance @ assumed) for own in solver.T]
     is_separable = (np.diag(inverse) * np.diag(gram) < _MOST_INFLATION) & (n_spots >= _LEAST_SPOTS_PER_TYPE * n_types)
     precision = np.where(is_separable, 1 / poisson.sum(axis=1), 0)
-    variance = poisson @ assumed + dispersion * quadratic
-    return TypeExpression(level, variance, totals[0], seen, abundance.sum(axis=0), precision)
+    variance = poisson @ assumed + dispersion * _summed_squares(solver**2, abundance, assumed)
+    return TypeExpression(level, variance, sums.counts, sums.seen, abundance.sum(axis=0), precision)
+
+
+def _summed_squares(weights: np.ndarray, abundance: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """`weights.T @ (abundance @ level) ** 2`, by way of the pairs of types, without an array of spots x genes."""
+    total = np.zeros((weights.shape[1], level.shape[1]), np.float32)
+    by_type, single = np.ascontiguousarray(abundance.T), level.astype(np.float32)  # no term is negative, so none cancel
+    for first in range(0, len(level), _TYPES_AT_ONCE):
+        types = range(first, min(first + _TYPES_AT_ONCE, len(level)))
+        forms = [(by_type[k:] * by_type[k]) @ weights for k in types]
+        for form in forms:
+            form[1:] *= 2
+        pairs = np.vstack([single[k:] * single[k] for k in types])
+        total += np.vstack(forms, dtype=np.float32).T @ pairs
+    return total

@@ -12,6 +12,7 @@ from spotatlas.analysis.contrasts import KEYS, Contrast
 from spotatlas.analysis.linear_fits import adjusted, fit_effects, join_adjusted
 from spotatlas.analysis.spatial.adjacency import touching_spots
 from spotatlas.analysis.spatial.sliding import SlidingMaps
+from spotatlas.core.threads import in_threads
 
 PAIR = ["cell_type", "neighbour"]
 _COMPARED = [*KEYS, *PAIR, "n_condition", "n_control", "difference", "ci_low", "ci_high", "p_value", "p_adjusted"]
@@ -36,7 +37,8 @@ class Neighbours:
     ) -> Self:
         means = np.array([_shares(cells[rows]).mean(axis=0) for rows in sections.values()])
         usual, is_pair = stats.gmean(means + _FLOOR), ~np.eye(len(types), dtype=bool)
-        found = np.array([_section(cells[rows], coordinates[rows], usual)[:, is_pair] for rows in sections.values()])
+        each = in_threads(lambda rows: _section(cells[rows], coordinates[rows], usual)[:, is_pair], sections.values())
+        found = np.array(list(each))
         pairs = pd.MultiIndex.from_product([types, types], names=PAIR)[is_pair.ravel()]
         return cls(*(pd.DataFrame(values, list(sections), pairs) for values in found.swapaxes(0, 1)))
 
@@ -110,7 +112,7 @@ def _section(cells: np.ndarray, coordinates: np.ndarray, usual: np.ndarray) -> n
     touching, cells, maps = touching[kept][:, kept], cells[kept].astype(float), SlidingMaps(coordinates[kept])
     shares = _shares(cells)
     # Shares rise together wherever a third type is missing, and cells wherever the tissue is dense. Both must agree.
-    views = [(np.hstack([np.subtract(*_weights(each, touching)), touching @ each]), each) for each in (shares, cells)]
+    views = ((np.hstack([np.subtract(*_weights(each, touching)), touching @ each]), each) for each in (shares, cells))
     p_values = np.split(np.maximum(*(maps.p_values(*view) for view in views)), 2)
     measures = _enrichment(shares, touching), _enrichment(_balanced(shares, usual), touching), *p_values
     varies = np.ptp(shares, axis=0) > 1e-6
@@ -123,7 +125,7 @@ def _weights(amounts: np.ndarray, touching: sparse.csr_matrix) -> tuple[np.ndarr
     Only spots that hold little of the type count: the inside of a patch says nothing of what surrounds it.
     """
     where_it_lives = (amounts**2).sum(axis=0) / amounts.sum(axis=0).clip(1e-30)
-    room = (1 - amounts / where_it_lives.clip(1e-30)).clip(0) ** 4
+    room = np.square(np.square((1 - amounts / where_it_lives.clip(1e-30)).clip(0)))
     beside = room * (touching @ amounts)
     return beside / beside.sum(axis=0).clip(1e-30), room / room.sum(axis=0).clip(1e-30)
 

@@ -9,6 +9,7 @@ from scipy import optimize
 from spotatlas.analysis.sizes import CLUSTERED_SPOTS
 from spotatlas.analysis.spatial.adjacency import touching_spots
 from spotatlas.analysis.spatial.offset_kmeans import OffsetKMeans
+from spotatlas.core.threads import in_threads
 
 _TRIED = range(2, 9)
 _HALVES = 5
@@ -25,7 +26,9 @@ def find_niches(
 ) -> Niches:
     """With no number given, the largest at which every niche is very stable, or else the stablest."""
     rng = np.random.default_rng(0)  # the same atlas always has the same niches
-    surroundings = np.vstack([_surroundings(proportions[rows], coordinates[rows]) for rows in sections.values()])
+    surroundings = np.vstack(
+        list(in_threads(lambda rows: _surroundings(proportions[rows], coordinates[rows]), sections.values()))
+    )
     section = np.repeat(np.arange(len(sections)), [len(proportions[rows]) for rows in sections.values()])
     quarter = 4 * section + np.concatenate([_quarters(coordinates[rows]) for rows in sections.values()])
     sample = np.sort(rng.permutation(len(section))[:CLUSTERED_SPOTS])

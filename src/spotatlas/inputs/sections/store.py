@@ -9,12 +9,13 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pandas as pd
+from pyarrow import parquet
 from scipy import sparse
 
 from spotatlas.core.digests import file_digest
@@ -33,7 +34,8 @@ class StoredSection:
 
     def genes(self) -> pd.DataFrame:
         """`symbol` and `id` of each stored gene, "" where unknown."""
-        return self._table("genes")
+        with self.open() as file:
+            return _gene_table(file["genes"][:].tobytes()).copy()
 
     def spots(self) -> pd.DataFrame:
         """`barcode`, `x` and `y` of each stored spot, in order of barcode."""
@@ -76,7 +78,7 @@ class StoredSection:
 
     def _table(self, key: str) -> pd.DataFrame:
         with self.open() as file:
-            return pd.read_parquet(io.BytesIO(file[key][:].tobytes()), use_threads=False)
+            return _read_table(file[key][:].tobytes())
 
 
 @dataclass(frozen=True)
@@ -99,12 +101,28 @@ class SectionCounts:
                 wanted = self.rows[np.searchsorted(self.rows, start) : np.searchsorted(self.rows, stop)]
                 if not len(wanted):
                     continue
-                span = pointers[wanted[0] : wanted[-1] + 2]
-                data, indices = (file[key][span[0] : span[-1]].astype(np.int32) for key in ("data", "indices"))
-                block = compressed_rows(data, indices, span - span[0], n_genes)
-                if len(wanted) < block.shape[0]:
-                    block = block[wanted - wanted[0]]
+                block = _read_rows(file, pointers, wanted, n_genes)
                 yield block if np.array_equal(self.columns, np.arange(n_genes)) else block[:, self.columns]
+
+
+def _read_rows(file: h5py.File, pointers: np.ndarray, rows: np.ndarray, n_genes: int) -> sparse.csr_matrix:
+    """The rows are picked from the file's narrow integers, so that those of other chunks are never widened."""
+    starts, stops = pointers[rows] - pointers[rows[0]], pointers[rows + 1] - pointers[rows[0]]
+    gaps = np.flatnonzero(starts[1:] != stops[:-1])
+    runs = list(map(slice, starts[np.append(0, gaps + 1)].tolist(), stops[np.append(gaps, -1)].tolist()))
+    stored = (file[key][pointers[rows[0]] : pointers[rows[-1] + 1]] for key in ("data", "indices"))
+    data, indices = (np.concatenate([each[run] for run in runs], dtype=np.int32, casting="unsafe") for each in stored)
+    return compressed_rows(data, indices, np.append(0, (stops - starts).cumsum()), n_genes)
+
+
+@lru_cache(maxsize=1)  # most sections have the genes of the one before
+def _gene_table(stored: bytes) -> pd.DataFrame:
+    return _read_table(stored)
+
+
+def _read_table(stored: bytes) -> pd.DataFrame:
+    # Not pandas' reader, which first imports and sets up Arrow's data sets.
+    return parquet.ParquetFile(io.BytesIO(stored)).read(use_threads=False).to_pandas(use_threads=False)
 
 
 class SectionStore:

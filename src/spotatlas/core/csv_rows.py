@@ -1,0 +1,80 @@
+"""The rows of a table as CSV. pandas formats each number in Python, so the large tables go through Polars."""
+
+import io
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spotatlas.core.threads import allowed_threads, in_threads
+
+DIGITS = 7
+FEW_CELLS = 50_000  # pandas writes these sooner than Polars is imported
+_CELLS_AT_ONCE = 500_000
+_POWERS = np.array([float(10**power) for power in range(23)])  # the ones that a double holds exactly
+
+
+def csv_parts(table: pd.DataFrame) -> Iterator[bytes]:
+    """The header and the rows. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    is_small = table.size <= FEW_CELLS or table.shape[1] == 1  # alone in its row, an empty cell needs quotes
+    yield _by_pandas(table if is_small else table.head(0))
+    if not is_small:
+        yield from _by_polars(table)
+
+
+def _by_pandas(table: pd.DataFrame) -> bytes:
+    text = table.select_dtypes(exclude=["number", "bool"]).columns
+    safe = table.assign(**{name: table[name].map(_as_text, na_action="ignore") for name in text})
+    header = [_as_text(name) for name in table.columns]
+    return safe.to_csv(index=False, header=header, float_format=f"%.{DIGITS}g", lineterminator="\n").encode()
+
+
+def _as_text(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) else value
+
+
+def _by_polars(table: pd.DataFrame) -> Iterator[bytes]:
+    os.environ.setdefault("POLARS_MAX_THREADS", str(allowed_threads()))  # or it would take every core of a shared node
+    import polars as pl
+
+    def text(column: pd.Series) -> Any:
+        if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+            codes, levels = np.where(column.isna(), -1, np.arange(len(column))), column  # 1, 1.0 and True stay apart
+        else:
+            codes, levels = pd.factorize(column)
+        spelt = [str(_as_text(level)) or None for level in levels]
+        return pl.Series([*spelt, None], dtype=pl.String).gather(np.where(codes < 0, len(levels), codes))
+
+    def cells(column: pd.Series) -> Any:
+        if pd.api.types.is_integer_dtype(column):
+            return pl.from_pandas(column)
+        if not pd.api.types.is_float_dtype(column):
+            return text(column)
+        numbers = pl.Series(_rounded(column.to_numpy(float, na_value=np.nan)), nan_to_null=True)
+        # Without a decimal point, so that a column of whole numbers is read as one.
+        return (
+            numbers.cast(pl.Int64) if ((numbers == numbers.floor()) & (numbers.abs() < 10**DIGITS)).all() else numbers
+        )
+
+    def rows(part: pd.DataFrame) -> bytes:
+        stream = io.BytesIO()
+        frame = pl.DataFrame({str(number): cells(column) for number, (_, column) in enumerate(part.items())})
+        frame.write_csv(stream, include_header=False)
+        return stream.getvalue()
+
+    height = max(1, _CELLS_AT_ONCE // table.shape[1])
+    return in_threads(rows, (table.iloc[start : start + height] for start in range(0, len(table), height)))
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """To `DIGITS` significant digits, so that the shortest spelling of each has no more."""
+    with np.errstate(all="ignore"):
+        decimals = DIGITS - 1 - np.floor(np.log10(np.abs(values)))
+        is_usual = (decimals >= 0) & (decimals < len(_POWERS))
+        scale = _POWERS[np.where(is_usual, decimals, 0).astype(np.intp)]
+        rounded = np.rint(values * scale) / scale
+    extreme = np.flatnonzero(~is_usual & np.isfinite(decimals))
+    rounded[extreme] = [float(f"{value:.{DIGITS}g}") for value in values[extreme].tolist()]
+    return rounded

@@ -1,0 +1,42 @@
+"""Work on several sections at once. NumPy, SciPy and numba release the interpreter's lock, so threads will do."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+MOST_THREADS = 4  # each holds a section's work in memory, and more would mostly wait for the interpreter
+_NAME = "spotatlas-worker"
+
+
+def allowed_threads() -> int:
+    """Snakemake tells a job its threads through OMP_NUM_THREADS."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(MOST_THREADS, cores, int(stated) if stated.isdecimal() else cores))
+
+
+def in_threads(function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+    """Like `map`. Only a few answers wait to be taken, and they come in order, so no sum depends on the threads."""
+    n_threads = allowed_threads()
+    if n_threads == 1 or threading.current_thread().name.startswith(_NAME):
+        yield from map(function, items)
+        return
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(n_threads, _NAME) as pool:
+        waiting: deque[Future[Answer]] = deque()
+        try:
+            for item in items:
+                waiting.append(pool.submit(function, item))
+                if len(waiting) > 2 * n_threads:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
