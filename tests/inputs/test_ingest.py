@@ -60,7 +60,9 @@ def test_small_tiles_and_buckets_give_the_rows_asked_for(tmp_path, seed, storage
     rng = np.random.default_rng(seed)
     counts = rng.poisson(0.5, (50, 30)) * (rng.random((50, 1)) < 0.7)
     orders = np.split(rng.permutation(50)[:45], [20])
-    spool = Spool(tmp_path, orders, n_rows=50, n_genes=30, bucket_cells=rng.integers(1, 300))
+    spool = Spool(
+        tmp_path, orders, n_rows=50, n_genes=30, bucket_cells=rng.integers(1, 300), held_entries=(0, 150, 10**6)[seed]
+    )
     with h5py.File(path := tmp_path / "matrix.h5", "w") as file:
         if storage == "dense":
             matrix = DenseMatrix(path, file.create_dataset("X", data=counts, chunks=(7, 4)), tile_entries=60)

@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from spotatlas.analysis.column_values import find_column, labels
 from spotatlas.core.errors import UserError
@@ -68,7 +67,7 @@ def _auc(values: np.ndarray, codes: np.ndarray, n_labels: int, least: int = 1) -
     """Labels x types: the chance that a spot with the label has more of the type than a spot with another."""
     inside = np.bincount(codes, minlength=n_labels)
     outside = len(codes) - inside
-    ranks = np.column_stack([np.bincount(codes, stats.rankdata(column), n_labels) for column in values.T])
+    ranks = np.column_stack([np.bincount(codes, pd.Series(column).rank(), n_labels) for column in values.T])
     pairs = np.where(np.minimum(inside, outside) >= least, inside * outside, np.nan)
     return pd.DataFrame((ranks - (inside * (inside + 1) / 2)[:, None]) / pairs[:, None])
 

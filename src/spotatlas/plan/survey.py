@@ -5,10 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from spotatlas.core.errors import UserError
+from spotatlas.core.threads import in_threads
 from spotatlas.inputs.genes.matching import GeneMatch
-from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.inputs.matrices.tiles import row_sums, spans
+from spotatlas.inputs.sections.store import SectionStore, StoredSection
+
+_CACHED_ENTRIES = 2**18
 
 
 @dataclass(frozen=True)
@@ -21,23 +26,9 @@ class Survey:
 
 
 def survey(store: SectionStore, match: GeneMatch, *, min_counts: int) -> Survey:
-    tables, distinct, n_genes = [], 0, len(match.names)
-    seen_in, gene_totals = np.zeros((len(match.columns), n_genes), np.int32), np.zeros(n_genes)
-    # Any other counts give a spot another sum with these weights, but for a chance of under one in a billion.
-    weights = np.frombuffer(hashlib.shake_128().digest(8 * n_genes), "<u8")
-    for (name, columns), seen in zip(match.columns.items(), seen_in, strict=True):
-        totals, checksums, largest = [], [], np.zeros(n_genes, np.int32)
-        for block in store[name].counts(columns).blocks():
-            totals.append(np.asarray(block.sum(axis=1)).ravel())
-            checksums.append(block.astype(np.uint64) @ weights)
-            np.maximum.at(largest, block.indices, block.data)
-            seen += np.bincount(block.indices, minlength=n_genes)
-            gene_totals += np.bincount(block.indices, block.data, minlength=n_genes)
-        distinct += int(np.minimum(largest, seen).sum())
-        spots = (
-            store[name].spots()[["barcode"]].assign(total=np.concatenate(totals), checksum=np.concatenate(checksums))
-        )
-        tables.append(spots.assign(section=name, row=np.arange(len(spots))))
+    n_genes = len(match.names)
+    sections = in_threads(lambda name: _section(name, store[name], match.columns[name]), match.columns)
+    tables, seen, gene_totals, distinct = zip(*sections, strict=True)
 
     empty = [
         f"config/config.yaml: no spot of section '{table['section'][0]}' has spots.min_counts ({min_counts}) counts "
@@ -53,4 +44,38 @@ def survey(store: SectionStore, match: GeneMatch, *, min_counts: int) -> Survey:
         "no counts over the shared genes" if min_counts == 1 else f"under {min_counts} counts over the shared genes"
     )
     dropped = spots.loc[~enough, ["section", "barcode"]].assign(reason=reason)
-    return Survey(spots[enough], dropped, distinct, pd.DataFrame(seen_in, list(match.columns)), gene_totals)
+    return Survey(
+        spots[enough],
+        dropped,
+        sum(distinct),
+        pd.DataFrame(np.array(seen), list(match.columns)),
+        np.sum(gene_totals, axis=0),
+    )
+
+
+def _section(name: str, stored: StoredSection, columns: np.ndarray) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, int]:
+    """Its spots, each gene's spots and counts, and a bound on its different pairs of a gene and a count."""
+    # Any other counts give a spot another sum with these weights, but for a chance of under one in a billion.
+    weights = np.frombuffer(hashlib.shake_128().digest(8 * len(columns)), "<u8")
+    (seen, largest), gene_totals = np.zeros((2, len(columns)), np.int32), np.zeros(len(columns))
+    totals, checksums = [], []
+    for block in stored.counts(columns).blocks():
+        totals.append(row_sums(block))
+        for start, stop in spans(block.indptr, _CACHED_ENTRIES):
+            pointers = block.indptr[start : stop + 1]
+            values, genes = (each[pointers[0] : pointers[-1]] for each in (block.data, block.indices))
+            part = sparse.csr_matrix(
+                (values.astype(np.uint64), genes, pointers - pointers[0]), (stop - start, len(columns))
+            )
+            checksums.append(part @ weights)
+            gene_totals += np.ones(stop - start, np.uint64) @ part
+            genes = genes.astype(np.intp)
+            np.maximum.at(largest, genes, values)
+            seen += np.bincount(genes, minlength=len(columns))
+    spots = stored.spots()[["barcode"]].assign(total=np.concatenate(totals), checksum=np.concatenate(checksums))
+    return (
+        spots.assign(section=name, row=np.arange(len(spots))),
+        seen,
+        gene_totals,
+        int(np.minimum(largest, seen).sum()),
+    )

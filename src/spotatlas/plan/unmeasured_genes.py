@@ -8,7 +8,7 @@ import pandas as pd
 from spotatlas.core.messages import listing
 from spotatlas.inputs.genes.filled_groups import FEWEST_CELLS, Tallies, filled_groups
 from spotatlas.inputs.genes.names import gene_table, shown_names
-from spotatlas.inputs.genes.unmeasured import at_depth, filled_note, lower_median, unmeasured
+from spotatlas.inputs.genes.unmeasured import at_depth, filled_note, lacking_in_sections, lower_median, unmeasured
 from spotatlas.plan.reference_overview import ReferenceOverview
 from spotatlas.plan.survey import Survey
 
@@ -44,16 +44,11 @@ def _in_signatures(
 
 def _in_sections(found: Survey, levels: np.ndarray) -> Iterator[tuple[str, str, str, np.ndarray]]:
     seen, sizes = found.seen.to_numpy(), found.kept["section"].value_counts()[found.seen.index].to_numpy()
-    usual, mean = lower_median(levels.T), levels.mean(axis=1)
-    is_broad = usual > 0.05 * mean  # a section may truly lack a type, and with it the type's markers
-    total, n_spots = seen.sum(axis=0), sum(size * (own > 0) for own, size in zip(seen, sizes, strict=True))
-    lacking = np.zeros(seen.shape, dtype=bool)
-    for row, (own, size) in enumerate(zip(seen, sizes, strict=True)):
-        elsewhere = at_depth(own, size * (total - own) / np.maximum(1, n_spots - size * (own > 0)))
-        lacking[row] = unmeasured(own, elsewhere * is_broad, elsewhere)
+    lacking = lacking_in_sections(seen, sizes, levels.T)
     sections = listing(found.seen.index[lacking.any(axis=1)])
     yield f"Section {sections}", "any of its spots", "other sections", np.logical_or.reduce(lacking)
 
+    usual, mean, total = lower_median(levels.T), levels.mean(axis=1), seen.sum(axis=0)
     per_level = found.kept["total"].mean() / mean.sum()
     expected, plausible = (at_depth(total, sizes.sum() * -np.expm1(-per_level * each)) for each in (usual, mean))
     sections = listing(found.seen.index)

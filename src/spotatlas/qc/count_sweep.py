@@ -11,14 +11,14 @@ _LANES = 32  # types are padded to a multiple, so that the compiler's vector loo
 _CACHED_ENTRIES = 2**16  # genes x types that are worked on at a time
 
 
-class Sweep(NamedTuple):
+class SweptCounts(NamedTuple):
     rates: np.ndarray  # the model's, at each non-zero count
     by_type: np.ndarray  # types x genes: the counts, shared out in the model's proportions
     by_gene: np.ndarray
     by_spot: np.ndarray
 
 
-def sweep_counts(block: SpotBlock) -> Sweep:
+def sweep_counts(block: SpotBlock) -> SweptCounts:
     counts, (n_types, n_genes) = block.counts, block.profiles.shape
     width = -(-n_types // _LANES) * _LANES
     abundance, profiles, ratios = (np.zeros((rows, width), np.float32) for rows in (counts.shape[0], n_genes, n_genes))
@@ -26,7 +26,7 @@ def sweep_counts(block: SpotBlock) -> Sweep:
     floor = block.background + np.finfo(np.float32).tiny
     sums = np.empty(counts.nnz, np.float32), np.zeros(n_genes), np.zeros(counts.shape[0])
     _sweep(counts.indptr, counts.indices, counts.data, abundance, profiles, floor, ratios, *sums)
-    return Sweep(sums[0], (ratios * profiles)[:, :n_types].T, *sums[1:])
+    return SweptCounts(sums[0], (ratios * profiles)[:, :n_types].T, *sums[1:])
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")

@@ -1,13 +1,15 @@
 """Pack every section's spots and stain for the page, in as much detail as a file that can be sent has room for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from spotatlas.atlas.reader import AtlasFile
+from spotatlas.core.threads import in_threads
 from spotatlas.inputs.sections.store import SectionStore
 from spotatlas.report.frames import Frame, frame_of
 from spotatlas.report.marker_counts import MarkerCounts
@@ -30,6 +32,16 @@ class Layers:
     about: Any
     columns: dict[str, dict[str, str]] = field(default_factory=dict)
 
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        """Its `about` is a list of theirs."""
+        whole = cls([])
+        for part in parts:
+            whole.about.append(part.about)
+            for name, columns in part.columns.items():
+                whole.columns.setdefault(name, {}).update(columns)
+        return whole
+
     def size(self) -> int:
         texts = (len(name) + len(text) + 8 for own in self.columns.values() for name, text in own.items())
         return len(str(self.about)) + sum(texts)
@@ -51,23 +63,28 @@ class Maps:
         self.shown = min(1.0, MOST_VALUES / self._shares.estimate.size)
         self._rows = {name: _sample(rows, self.shown) for name, rows in atlas.sections.items()}
         self._totals = atlas.values("cells").sum(axis=1, dtype=np.float64)
-        frames = {name: self._frame(name, store) for name in atlas.sections}
+        frames = dict(zip(atlas.sections, in_threads(partial(self._frame, store=store), atlas.sections), strict=True))
 
         parts = {"spots": self._spots(frames), "others": self._others(partitions, excess)}
-        parts |= {"types": self._types(is_coarse=False), "markers": self._marker_maps(is_summed=False)}
+        parts["types"] = self._types(is_coarse=False)
         self.sums_markers = _size(parts) > ROOM - ROOM_OF_STAINS
+        if not self.sums_markers:
+            parts["markers"] = self._marker_maps(is_summed=False)
+            self.sums_markers = _size(parts) > ROOM - ROOM_OF_STAINS
         if self.sums_markers:
             parts["markers"] = self._marker_maps(is_summed=True)
         self.is_coarse = _size(parts) > ROOM - ROOM_OF_STAINS
         if self.is_coarse:
-            parts["types"] = self._types(is_coarse=True)
+            parts["types"] = self._types(is_coarse=True, earlier=parts["types"])
 
         room = max(ROOM - _size(parts), ROOM_OF_STAINS) / len(frames)
-        self.packed: list[dict[str, Any]] = []
-        for name, frame in frames.items():
+
+        def packed(name: str) -> dict[str, Any]:
             columns = {key: text for part in parts.values() for key, text in part.columns.get(name, {}).items()}
             image = store[name].image()
-            self.packed.append({"columns": columns, "stain": pack_stain(image, frame, room) if image else None})
+            return {"columns": columns, "stain": pack_stain(image, frames[name], room) if image else None}
+
+        self.packed = list(in_threads(packed, frames))
         self.has_stain = [bool(section["stain"]) for section in self.packed]
         self.is_calibrated = self._shares.is_calibrated
         self.about = {name: part.about for name, part in parts.items()} | {
@@ -121,60 +138,76 @@ class Maps:
             self._add(layers, f"excess{number}", np.rint(10 * values.clip(0, 1e6)))
         return layers
 
-    def _types(self, *, is_coarse: bool) -> Layers:
-        layers, shares = Layers([]), self._shares
-        for number, estimate in enumerate(shares.estimate.T):
-            proportion = self._summary(estimate)
-            tenths_below = 0 if is_coarse and proportion["top"] >= _COMMON else TENTHS_BELOW
-            coded = encode(shares, number, tenths_below)
-            self._add(layers, f"level{number}", coded.level)
-            self._add(layers, f"variant{number}", coded.variant)
-            about = {
+    def _types(self, *, is_coarse: bool, earlier: Layers | None = None) -> Layers:
+        """`earlier` are the maps in full detail, most of which hold for the coarse ones too."""
+
+        def one(number: int) -> Layers:
+            about = earlier.about[number] if earlier else self._about_type(number)
+            tenths_below = 0 if is_coarse and about["proportion"]["top"] >= _COMMON else TENTHS_BELOW
+            coded = encode(self._shares, number, tenths_below)
+            coding = {
                 "tenthsBelow": tenths_below,
                 "rows": len(coded.table["estimate"]),
                 "table": {name: pack_steps(values) for name, values in coded.table.items()},
                 "starts": coded.starts.tolist(),
-                "proportion": {"top": proportion["top"]},  # its means are the sections' compositions
-                "cells": self._summary(estimate * self._totals),
-                "uncertainty": self._summary(shares.high[:, number] - shares.low[:, number]),
             }
-            if shares.presence is not None:
-                about["presence"] = self._summary(shares.presence[:, number] == 1)
-            layers.about.append(about)
-        return layers
+            layers = Layers(about | coding)
+            self._add(layers, f"level{number}", coded.level)
+            self._add(layers, f"variant{number}", coded.variant)
+            return layers
+
+        return Layers.joined(in_threads(one, range(len(self._atlas.cell_types))))
+
+    def _about_type(self, number: int) -> dict[str, Any]:
+        shares, estimate = self._shares, self._shares.estimate[:, number]
+        about = {
+            "proportion": {"top": _top(estimate)},  # its means are the sections' compositions
+            "cells": self._summary(estimate * self._totals),
+            "uncertainty": self._summary(shares.high[:, number] - shares.low[:, number]),
+        }
+        return (
+            about if shares.presence is None else about | {"presence": self._summary(shares.presence[:, number] == 1)}
+        )
 
     def _marker_maps(self, *, is_summed: bool) -> Layers:
-        layers, markers = Layers([]), self._markers
-        self._add(layers, "depth", markers.depth)
-        for number, name in enumerate(self._atlas.cell_types):
-            own = markers.genes[name]
-            layers.about.append([])
+        markers, depth = self._markers, self._markers.depth.clip(1)
+
+        def one(number: int) -> Layers:
+            own, layers = markers.genes[self._atlas.cell_types[number]], Layers([])
             for rank, genes in enumerate([own] if is_summed and own else [[gene] for gene in own]):
                 counts = np.sum([markers.counts[gene] for gene in genes], axis=0)
                 self._add(layers, f"marker{number}.{rank}", counts)
-                rates = _COUNTS_PER * counts / markers.depth.clip(1)
-                layers.about[-1].append({"name": " + ".join(genes)} | self._summary(rates))
+                layers.about.append({"name": " + ".join(genes)} | self._summary(_COUNTS_PER * counts / depth))
+            return layers
+
+        layers = Layers.joined(in_threads(one, range(len(self._atlas.cell_types))))
+        self._add(layers, "depth", markers.depth)
         return layers
 
     def _add(self, layers: Layers, key: str, values: np.ndarray) -> None:
         """A section whose values are NaN does not get the column."""
+        is_missing = np.isnan(values)
+        known = np.where(is_missing, 0, values).astype(np.uint32)
         for name, rows in self._rows.items():
-            if not np.isnan(own := values[rows]).all():
-                layers.columns.setdefault(name, {})[key] = pack(np.nan_to_num(own))
+            at = rows if self.shown < 1 else self._atlas.sections[name]
+            if not is_missing[at].all():
+                layers.columns.setdefault(name, {})[key] = pack(known[at])
 
     def _summary(self, values: np.ndarray) -> dict[str, Any]:
         """Where the shared colour scale ends, and each section's mean."""
-        known = values[~np.isnan(values)].astype(np.float64)
-        means = [values[rows].mean(dtype=np.float64) for rows in self._atlas.sections.values()]
-        return {
-            "top": float(np.quantile(known, _TOP) or known.max()) if len(known) else 0,
-            "means": [None if np.isnan(mean) else float(f"{mean:.5g}") for mean in means],
-        }
+        starts = [rows.start for rows in self._atlas.sections.values()]
+        means = np.add.reduceat(values, starts, dtype=np.float64) / np.diff(starts, append=len(values))
+        return {"top": _top(values), "means": [None if np.isnan(mean) else float(f"{mean:.5g}") for mean in means]}
 
     def _commonest(self, labels: np.ndarray) -> list[tuple[int, float]]:
         """For each section, its commonest label and that label's share of the spots."""
         tallies = (np.bincount(labels[rows]) for rows in self._atlas.sections.values())
         return [(int(tally.argmax()), float(tally.max() / tally.sum())) for tally in tallies]
+
+
+def _top(values: np.ndarray) -> float:
+    known = values[~np.isnan(values)].astype(np.float64)
+    return float(np.quantile(known, _TOP, overwrite_input=True) or known.max()) if len(known) else 0
 
 
 def _sample(rows: slice, share: float) -> np.ndarray:

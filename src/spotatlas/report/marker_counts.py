@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
+from spotatlas.core.threads import in_threads
 from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.inputs.genes.names import shown_names
 from spotatlas.inputs.tables.signature_table import signature_genes
@@ -34,11 +36,15 @@ def count_markers(planned: PlannedAtlas, judged_types: list[dict[str, Any]]) -> 
     genes = {name: sorted(missed, key=missed.__getitem__)[:_GENES_PER_TYPE] for name, missed in candidates.items()}
 
     counts = {gene: np.full(len(selection.spots), np.nan, np.float32) for own in genes.values() for gene in own}
-    for section, spots in selection.spots.groupby("section", observed=True):
-        place = places[planned.store.assay(section)]
+
+    def count(group: tuple[str, pd.DataFrame]) -> None:
+        section, spots = group
+        place, rows = places[planned.store.assay(section)], spots.index.to_numpy()
         if measured := [gene for gene in counts if gene in place]:
             columns = selection.columns[section][[place[gene] for gene in measured]]
             blocks = planned.store[section].counts(columns, spots["row"].to_numpy()).blocks()
             for gene, values in zip(measured, sparse.vstack(list(blocks)).T.toarray(), strict=True):
-                counts[gene][spots.index] = values
+                counts[gene][rows] = values
+
+    list(in_threads(count, selection.spots.groupby("section", observed=True)))
     return MarkerCounts(genes, counts, selection.spots["total"].to_numpy())

@@ -23,14 +23,17 @@ class Shares:
 
     @classmethod
     def read(cls, atlas: AtlasFile) -> Self:
+        def by_type(key: str) -> np.ndarray:
+            return np.asfortranarray(atlas.table(key))  # they are used a type at a time
+
         stored = atlas.keys("obsm")
-        presence = atlas.values("presence") if "presence" in stored else None
+        presence = by_type("presence") if "presence" in stored else None
         if is_calibrated := "proportions_low" in stored:
-            low, high = atlas.values("proportions_low"), atlas.values("proportions_high")
+            low, high = by_type("proportions_low"), by_type("proportions_high")
         else:
             totals = atlas.values(abundance_key("means")).sum(axis=1, keepdims=True)
             low, high = ((atlas.values(abundance_key(end)) / totals).clip(0, 1) for end in ("q05", "q95"))
-        return cls(atlas.values("proportions"), low, high, presence, is_calibrated)
+        return cls(by_type("proportions"), low, high, presence, is_calibrated)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The edge of every job: its log, and the message that reaches the console when it fails."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,6 +31,7 @@ def job(log_file: str) -> Iterator[None]:
         _leave(note, f"Unexpected {type(error).__name__}: {error}\nThe log has the traceback.")
         sys.exit(1)
     note.unlink(missing_ok=True)
+    gc.freeze()  # or Python would spend half a second of its exit on searching the libraries' objects for garbage
 
 
 def _leave(note: Path, message: str) -> None:

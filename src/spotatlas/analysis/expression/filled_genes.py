@@ -6,9 +6,7 @@ They would pass for the strongest changes of all. The plan judges only the genes
 import numpy as np
 
 from spotatlas.analysis.expression.section_expression import TypeExpression
-from spotatlas.inputs.genes.unmeasured import at_depth, lower_median, unmeasured
-
-_BROAD = 0.05  # the median type's level over the mean type's
+from spotatlas.inputs.genes.unmeasured import lacking_in_sections
 
 
 class GeneSightings:
@@ -32,12 +30,5 @@ class GeneSightings:
         if not (is_known := self._weights > 0).any():
             return {}
         levels = (self._levels[is_known] / self._weights[is_known, None]).clip(0)
-        is_broad = lower_median(levels) > _BROAD * levels.mean(axis=0)  # a section may truly lack a type's markers
-        sections = list(zip(self._seen.items(), self._sizes, strict=True))
-        total, n_spots = sum(own.clip(0) for (_, own), _ in sections), sum(n * (own > 0) for (_, own), n in sections)
-        filled = {}
-        for (name, own), size in sections:
-            rate = (total - own) / np.maximum(1, n_spots - size * (own > 0))
-            elsewhere = at_depth(own, size * rate * (own >= 0))
-            filled[name] = unmeasured(own, elsewhere * is_broad, elsewhere)
-        return filled
+        lacking = lacking_in_sections(np.array(list(self._seen.values())), np.array(self._sizes), levels)
+        return dict(zip(self._seen, lacking, strict=True))

@@ -44,10 +44,13 @@ def match_genes(
     """Match on Ensembl IDs where both sides have them, else on symbols. A repeated name matches nothing."""
     keys = unambiguous(reference)
     positions, notes = {}, defaultdict(list)
+    repeated = row_names(keys).eq("").to_numpy()
     by_panel: dict[int, tuple[np.ndarray, str]] = {}
     for name, genes in sections.items():
-        if (panel := hash((*genes["symbol"], *genes["id"]))) not in by_panel:
+        if (panel := hash((*genes["symbol"].tolist(), *genes["id"].tolist()))) not in by_panel:
             by_panel[panel] = _positions(keys, unambiguous(genes), respell=respell)
+            twice = genes["symbol"][genes["symbol"].duplicated() & genes["symbol"].ne("")]
+            repeated = repeated | (keys["symbol"].isin(twice).to_numpy() & (by_panel[panel][0] < 0))
         positions[name], note = by_panel[panel]
         notes[note].append(name)
     found = np.array([columns >= 0 for columns in positions.values()])
@@ -56,10 +59,6 @@ def match_genes(
     worst = list(sections)[int(lacking.argmax())]
     costliest = (worst, int(lacking.max())) if lacking.any() else None
 
-    repeated = row_names(keys).eq("").to_numpy()
-    for name, genes in sections.items():
-        twice = genes["symbol"][genes["symbol"].duplicated() & genes["symbol"].ne("")]
-        repeated = repeated | (keys["symbol"].isin(twice).to_numpy() & (positions[name] < 0))
     removed = {
         "name shared by several genes": int(repeated.sum()),
         "in no section": int((~anywhere & ~repeated).sum()),
@@ -137,7 +136,7 @@ def _look_up(wanted: np.ndarray, stored: np.ndarray) -> np.ndarray:
 def _date_warnings(reference: pd.DataFrame, sections: dict[str, pd.DataFrame], reference_file: str) -> list[str]:
     panels = defaultdict(list)
     for name, genes in sections.items():
-        panels[tuple(genes["symbol"][genes["id"] == ""])].append(name)
+        panels[tuple(genes["symbol"].to_numpy()[genes["id"].to_numpy() == ""].tolist())].append(name)
     places = {f"Section {listing(names)}": symbols for symbols, names in panels.items()}
     return [
         f"{place}: {counted(len(dates), 'gene name')} turned into dates by a spreadsheet ({listing(dates)}) cannot be "

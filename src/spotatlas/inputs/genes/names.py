@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,11 @@ def ensembl_id(text: str) -> str:
 
 def gene_table(names: Iterable[str], ids: Iterable[str] | None = None) -> pd.DataFrame:
     """Columns `symbol` and `id`, "" where unknown. A name is a symbol, an ID, or both as `symbol|ID`."""
+    return _gene_table(tuple(names), None if ids is None else tuple(ids)).copy()
+
+
+@lru_cache(maxsize=2)  # most sections have the genes of the one before
+def _gene_table(names: tuple[str, ...], ids: tuple[str, ...] | None) -> pd.DataFrame:
     symbols, found = [], []
     for name in _with_bars(list(names)):
         symbol, _, last = name.strip().rpartition("|")

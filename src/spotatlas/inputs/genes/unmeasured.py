@@ -17,6 +17,7 @@ _FEW = 5
 FEWEST_GENES = 10
 _HEAP = 15  # times as many genes at 0 as at each small number
 _SMALLEST_SHARE = 0.01  # above the genes of the Y chromosome
+_BROAD = 0.05  # the median type's level over the mean type's
 
 
 def lower_median(values: np.ndarray) -> np.ndarray:
@@ -52,6 +53,20 @@ def unmeasured(seen: np.ndarray, expected: np.ndarray, plausible: np.ndarray) ->
     # From here on, filling explains a zero better than chance does.
     odds = (sure.sum() - n_missed + 1) / n_missed
     return (seen == 0) & (np.maximum(expected, plausible) >= max(1, np.log(odds)))
+
+
+def lacking_in_sections(seen: np.ndarray, sizes: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Sections x genes: which a section did not measure, by the other sections.
+
+    `seen` has the spots with each gene, or -1 where a section does not list it. `levels` is types x genes.
+    """
+    is_broad = lower_median(levels) > _BROAD * levels.mean(axis=0)  # a section may truly lack a type's markers
+    total, n_spots = seen.clip(0).sum(axis=0), sizes @ (seen > 0)
+    lacking = np.zeros(seen.shape, dtype=bool)
+    for row, (own, size) in enumerate(zip(seen, sizes, strict=True)):
+        elsewhere = at_depth(own, size * (total - own) / np.maximum(1, n_spots - size * (own > 0)) * (own >= 0))
+        lacking[row] = unmeasured(own, elsewhere * is_broad, elsewhere)
+    return lacking
 
 
 def filled_note(genes: Collection[str], group: str, others: str) -> str:

@@ -49,7 +49,7 @@ def genes_in(var: pd.DataFrame) -> pd.DataFrame:
         return sum(bool(ensembl_id(value)) for value in some) > len(some) / 2
 
     def are_symbols(values: pd.Series) -> bool:
-        return not mostly_ids(values) and not values.str.isdigit().all()
+        return not mostly_ids(values) and not all(value.isdigit() for value in values)
 
     def offered(keys: tuple[str, ...]) -> list[pd.Series]:
         return [var.index.to_series(), *(as_text(var[by_key[key]]) for key in keys if key in by_key)]

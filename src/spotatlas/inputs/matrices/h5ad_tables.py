@@ -1,7 +1,7 @@
 """The tables of an .h5ad file, column by column.
 
-anndata reads the columns that are stored as its specification says. The rest is for what its element reader refuses:
-the tables of anndata before 0.8, and those of R's converters, which declare no encoding or an unreadable one.
+Arrays and categories are read here, also from the tables of anndata before 0.8 and of R's converters, which declare no
+encoding or an unreadable one. anndata reads the other kinds of column, where they are stored as its specification says.
 """
 
 from contextlib import suppress
@@ -41,12 +41,13 @@ def read_frame(root: h5py.File, key: str) -> pd.DataFrame:
 
 
 def _column(table: h5py.Group, name: str) -> Any:
-    from anndata.io import read_elem  # slow to import, and the plan does without
-
     node = table[name]
     if isinstance(node, h5py.Dataset) and (node.ndim != 1 or node.dtype.names):
         return None
-    if "encoding-type" in node.attrs and f"__categories/{name}" not in table:
+    is_plain = isinstance(node, h5py.Dataset) or isinstance(table.get(f"{name}/categories"), h5py.Dataset)
+    if not is_plain and "encoding-type" in node.attrs and f"__categories/{name}" not in table:
+        from anndata.io import read_elem  # slow to import, and most files need none of it
+
         with suppress(Exception):  # anndata refuses with errors of many classes, and real damage is met again below
             values = read_elem(node)
             if isinstance(values, pd.Categorical):

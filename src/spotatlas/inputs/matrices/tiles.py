@@ -65,6 +65,13 @@ def compressed_rows(data: np.ndarray, indices: np.ndarray, pointers: np.ndarray,
     return sparse.csr_matrix((_computable(data), indices, pointers), shape=(len(pointers) - 1, width))
 
 
+def row_sums(counts: sparse.csr_matrix) -> np.ndarray:
+    """Of counts in int32, as int64. SciPy's own sum first widens every entry."""
+    if int(counts.data.max(initial=0)) * int(np.diff(counts.indptr).max(initial=0)) < 2**31:
+        return (counts @ np.ones(counts.shape[1], np.int32)).astype(np.int64)
+    return counts @ np.ones(counts.shape[1], np.int64)
+
+
 def spans(pointers: np.ndarray, most: int = TILE_ENTRIES) -> Iterator[tuple[int, int]]:
     """Cut a compressed axis into consecutive ranges of at most `most` entries, or of one line if it is longer."""
     start = 0

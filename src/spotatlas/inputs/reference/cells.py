@@ -15,8 +15,6 @@ from spotatlas.inputs.matrices.count_scan import CountScan
 from spotatlas.inputs.matrices.h5ad import holds_anndata, open_h5ad
 from spotatlas.inputs.matrices.tenx import open_tenx
 from spotatlas.inputs.matrices.tiles import CountSlot
-from spotatlas.inputs.r_objects.experiments import read_experiment
-from spotatlas.inputs.r_objects.values import EXPORT
 from spotatlas.inputs.reference.cell_groups import CellGroups, choose_cells
 from spotatlas.inputs.sections.run_files import is_rds, is_tenx, locate_cells
 from spotatlas.inputs.tables.cell_table import read_cell_table, with_labels
@@ -61,8 +59,12 @@ def open_cells(reference: Reference) -> Iterator[ReferenceCells]:
     problems: list[str] = []
     with ExitStack() as stack:
         if path.name.lower().removesuffix(".gz").endswith(_OTHER_R_FILES):
+            from spotatlas.inputs.r_objects.values import EXPORT
+
             raise UserError(f"{path} is not an .rds file. Load it in R, and save the object with saveRDS. {EXPORT}")
         if is_rds(path):
+            from spotatlas.inputs.r_objects.experiments import read_experiment  # slow to import
+
             found = read_experiment(path, assay=reference.layer, usual=["RNA", "originalexp"], settings="reference")
             obs, counts, warnings = found.obs, found.counts, found.warnings
         elif is_tenx(path) and not holds_anndata(path):

@@ -2,10 +2,13 @@
 
 import hashlib
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from copy import copy
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,10 +19,11 @@ from spotatlas.core.errors import UserError
 from spotatlas.core.files import write_json, writing
 from spotatlas.core.messages import choices, counted, listing
 from spotatlas.core.stage import stage
+from spotatlas.core.threads import in_threads
 from spotatlas.inputs.genes.names import shown_names
 from spotatlas.inputs.genes.unmeasured import blank_note
 from spotatlas.inputs.matrices.count_scan import CountScan
-from spotatlas.inputs.matrices.tiles import Tile
+from spotatlas.inputs.matrices.tiles import Tile, row_sums
 from spotatlas.inputs.sections.labelled_files import open_combined, open_single
 from spotatlas.inputs.sections.run_files import Layout, is_h5ad, is_rds, locate
 from spotatlas.inputs.sections.several_slides import check_one_slide
@@ -54,24 +58,25 @@ def ingest_sheet(
         intake.check_names(names, described)
         first_use: dict[Path, str] = {}
         aggregated: dict[Path, tuple[Layout, dict[str, str]]] = {}
+        tasks = []
         for entry in (entry for entry in sources if entry["section"] not in spots.exclude_sections):
             name, assay, path = entry["section"], entry["assay"], Path(entry["path"])
-            with intake.collecting(f"Section '{name}': "):
+            task = _Task(intake.branch(), name, path)
+            tasks.append(task)
+            with task.intake.collecting(f"Section '{name}': "):
                 if is_h5ad(path) or is_rds(path):
-                    opening = open_single(path, name=name, assay=assay, spots=spots)
+                    task.opening = open_single(path, name=name, assay=assay, spots=spots)
                 else:
                     layout = locate(path, bin_um=spots.hd_bin_um, segmented=spots.segmented)
                     if layout.aggregation:
                         aggregated.setdefault(layout.aggregation.resolve(), (layout, {}))[1][name] = assay
                         continue
-                    path, opening = layout.matrix, open_run(layout, {name: assay})
-                with opening as source:
-                    if (earlier := first_use.setdefault(path.resolve(), name)) != name:
-                        raise UserError(
-                            f"{path} is also the path of section '{earlier}'. Correct one of the two paths in the "
-                            "sample sheet."
-                        )
-                    intake.add(source)
+                    task.path, task.opening = layout.matrix, open_run(layout, {name: assay})
+                task.first_user = first_use.setdefault(task.path.resolve(), name)
+        # An R object's tables are held whole, and the job's memory allows for one.
+        each = map if any(is_rds(task.path) for task in tasks) else in_threads
+        for branch in list(each(_Task.run, tasks)):
+            intake.join(branch)
         for layout, assays in aggregated.values():
             with intake.collecting(), open_run(layout, assays) as source:
                 if unlisted := [name for name in source.unread if name not in names]:
@@ -98,19 +103,64 @@ def ingest_combined(
         intake.add(source)
 
 
+@dataclass
+class _Task:
+    """One row of the sample sheet."""
+
+    intake: "_Intake"
+    name: str
+    path: Path
+    opening: AbstractContextManager[Source] | None = None  # None if it was not found, or is read with other rows
+    first_user: str = ""  # of its path
+
+    def run(self) -> "_Intake":
+        if self.opening:
+            with self.intake.collecting(f"Section '{self.name}': "), self.opening as source:
+                if self.first_user != self.name:
+                    raise UserError(
+                        f"{self.path} is also the path of section '{self.first_user}'. Correct one of the two paths "
+                        "in the sample sheet."
+                    )
+                self.intake.add(source)
+        return self.intake
+
+
 class _Intake:
     """Writes sections to a staging folder, and gathers what is wrong with them."""
 
     def __init__(self, staging: Path, spots: SpotFiles) -> None:
         self._staging = staging
         self._spots = spots
-        self._fingerprints: dict[bytes, str] = {}
+        self._fingerprints: dict[str, bytes] = {}
         self.entries: list[dict[str, Any]] = []
         self.problems: list[str] = []
         self.warnings: list[str] = []
         self.exclusions = Exclusions(None)
         with self.collecting():
             self.exclusions = Exclusions(spots.exclude)
+
+    def branch(self) -> Self:
+        """For one thread. `join` takes its findings in the sheet's order, so that no message depends on timing."""
+        branch = copy(self)
+        branch.entries, branch.problems, branch.warnings = [], [], []
+        branch.exclusions = copy(self.exclusions)
+        branch.exclusions.warnings = []
+        return branch
+
+    def join(self, branch: "_Intake") -> None:
+        self.entries += branch.entries
+        self.problems += branch.problems
+        self.warnings += branch.warnings
+        self.exclusions.warnings += branch.exclusions.warnings
+
+    def twin_warnings(self) -> Iterator[str]:
+        first: dict[bytes, str] = {}
+        for name in (entry["section"] for entry in self.entries):
+            if (twin := first.setdefault(self._fingerprints[name], name)) != name:
+                yield (
+                    f"Sections '{twin}' and '{name}' have the same positions and the same total in every spot. "
+                    "Check that one is not a copy of the other."
+                )
 
     @contextmanager
     def collecting(self, prefix: str = "") -> Iterator[None]:
@@ -147,9 +197,7 @@ class _Intake:
         if not sections:
             return
 
-        scratch = self._staging / "spool"
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir()
+        scratch = Path(tempfile.mkdtemp(dir=self._staging))
         orders = [section.spots.index.to_numpy() for section in sections]
         counts, (n_rows, n_features) = source.counts, source.counts.matrix.shape
         features = counts.genes.index.to_numpy()
@@ -159,7 +207,7 @@ class _Intake:
         for tile in scan.tiles():
             values = tile.values[:, features] if len(features) < n_features else tile.values
             largest = max(largest, int(tile.values.data.max(initial=0)))
-            row_totals[tile.rows] += np.asarray(values.sum(axis=1)).ravel()
+            row_totals[tile.rows] += row_sums(values)
             spool.add(Tile(tile.first_row, values))
         if (blank := scan.blank_genes()[features]).any():
             self.warnings.append(f"{source.file}: {blank_note(shown_names(counts.genes)[blank])}")
@@ -220,12 +268,8 @@ class _Intake:
             raise UserError(
                 f"{source.file}: all {len(totals):,} spots are empty. Leave the section out, or give its right matrix."
             )
-        fingerprint = hashlib.sha256(totals.tobytes() + section.spots[["x", "y"]].to_numpy().tobytes()).digest()
-        if (twin := self._fingerprints.setdefault(fingerprint, section.name)) != section.name:
-            self.warnings.append(
-                f"Sections '{twin}' and '{section.name}' have the same positions and the same total in every spot. "
-                "Check that one is not a copy of the other."
-            )
+        places = section.spots[["x", "y"]].to_numpy()
+        self._fingerprints[section.name] = hashlib.sha256(totals.tobytes() + places.tobytes()).digest()
         self.entries.append(
             {
                 "section": section.name,
@@ -252,6 +296,7 @@ def _intake(index: Path, spots: SpotFiles) -> Iterator[_Intake]:
             raise UserError(*intake.problems)
         for entry in intake.entries:
             (staging / entry["file"]).replace(index.with_name(entry["file"]))
-        write_json(index, {"sections": intake.entries, "warnings": intake.warnings + intake.exclusions.warnings})
+        warnings = [*intake.warnings, *intake.twin_warnings(), *intake.exclusions.warnings]
+        write_json(index, {"sections": intake.entries, "warnings": warnings})
     finally:
         shutil.rmtree(staging, ignore_errors=True)

@@ -1,8 +1,11 @@
 """Sections from an .h5ad or .rds file, which holds either one or all of them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -16,9 +19,11 @@ from spotatlas.inputs.matrices.columns import as_text, labels_in
 from spotatlas.inputs.matrices.h5ad import open_h5ad
 from spotatlas.inputs.sections.h5ad_spots import H5adSpots
 from spotatlas.inputs.sections.placement import add_image
-from spotatlas.inputs.sections.rds_spots import RdsSpots
 from spotatlas.inputs.sections.run_files import is_rds
 from spotatlas.inputs.sections.source import RawSection, Source
+
+if TYPE_CHECKING:
+    from spotatlas.inputs.sections.rds_spots import RdsSpots
 
 _RENAMED = [column for column in ATLAS_COLUMNS if column != "nuclei"]  # nuclei.column may name that one
 
@@ -26,6 +31,8 @@ _RENAMED = [column for column in ATLAS_COLUMNS if column != "nuclei"]  # nuclei.
 @contextmanager
 def _opened(path: Path, spots: SpotFiles) -> Iterator[H5adSpots | RdsSpots]:
     if is_rds(path):
+        from spotatlas.inputs.sections.rds_spots import RdsSpots  # slow to import
+
         yield RdsSpots(path, spots)
     else:
         with open_h5ad(path) as file:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import counted, listing
+from spotatlas.core.places import distinct_places
 from spotatlas.inputs.matrices.columns import as_text
 from spotatlas.inputs.sections.source import RawSection
 
@@ -62,7 +63,7 @@ def _stacked(section: RawSection) -> str:
     xy = section.spots[["x", "y"]].to_numpy()
     if len(xy) < 2 * _FEWEST_SPOTS:
         return ""
-    places = np.unique(xy, axis=0)
+    places = distinct_places(xy)
     n_stacked = len(xy) - len(places)
     if {"array_row", "array_col"} <= set(section.obs):
         n_stacked = max(n_stacked, int(section.obs.duplicated(["array_row", "array_col"]).sum()))

@@ -1,4 +1,4 @@
-"""Put a matrix's rows in another order without holding it in memory, by way of scratch files."""
+"""Put a matrix's rows in another order in bounded memory: a large one goes by way of scratch files."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +10,7 @@ from spotatlas.inputs.matrices.tiles import Tile
 
 # Spots x genes of one bucket, which bounds its memory even if no count is zero.
 BUCKET_CELLS = 16_000_000
+HELD_ENTRIES = 20_000_000  # stay in memory, which is enough for most single sections
 
 
 def narrowest(values: np.ndarray) -> np.ndarray:
@@ -20,7 +21,14 @@ class Spool:
     """Deals tiles into buckets of consecutive output rows. Each list in `orders` is one output: its rows, in order."""
 
     def __init__(
-        self, folder: Path, orders: list[np.ndarray], *, n_rows: int, n_genes: int, bucket_cells: int = BUCKET_CELLS
+        self,
+        folder: Path,
+        orders: list[np.ndarray],
+        *,
+        n_rows: int,
+        n_genes: int,
+        bucket_cells: int = BUCKET_CELLS,
+        held_entries: int = HELD_ENTRIES,
     ) -> None:
         self._folder = folder
         self._n_genes = n_genes
@@ -35,18 +43,24 @@ class Spool:
             self._bucket[order] = first + buckets
             self._heights += np.bincount(buckets).tolist()
             self._buckets_of.append(range(first, len(self._heights)))
-        self._pieces = np.zeros(len(self._heights), dtype=np.int64)
+        self._held: list[list[list[np.ndarray]]] = [[] for _ in self._heights]
+        self._n_written, self._room = np.zeros(len(self._heights), dtype=np.int64), held_entries
 
     def add(self, tile: Tile) -> None:
         buckets, places = self._bucket[tile.rows], self._place[tile.rows]
         wanted = np.flatnonzero((buckets >= 0) & (np.diff(tile.values.indptr) > 0))
-        wanted = wanted[np.argsort(buckets[wanted], kind="stable")]
+        wanted = wanted[np.lexsort((places[wanted], buckets[wanted]))]
         for rows in np.split(wanted, np.flatnonzero(np.diff(buckets[wanted])) + 1) if len(wanted) else []:
             piece, bucket = tile.values[rows], buckets[rows[0]]
+            arrays = [places[rows], np.diff(piece.indptr), piece.indices, piece.data]
+            self._room -= piece.nnz
+            if self._room >= 0:
+                self._held[bucket].append(arrays)
+                continue
             with (self._folder / str(bucket)).open("ab") as file:
-                for array in (places[rows], np.diff(piece.indptr), piece.indices, piece.data):
+                for array in arrays:
                     np.save(file, narrowest(array))
-            self._pieces[bucket] += 1
+            self._n_written[bucket] += 1
 
     def drain(self, output: int) -> Iterator[sparse.csr_matrix]:
         """One output's rows, in consecutive blocks. They can be taken once."""
@@ -54,18 +68,22 @@ class Spool:
 
     def _take(self, bucket: int) -> sparse.csr_matrix:
         shape = (self._heights[bucket], self._n_genes)
-        if not self._pieces[bucket]:
+        pieces, self._held[bucket] = self._held[bucket], []
+        if self._n_written[bucket]:
+            path = self._folder / str(bucket)
+            with path.open("rb") as file:
+                pieces += [[np.load(file) for _ in range(4)] for _ in range(self._n_written[bucket])]
+            path.unlink()
+        if not pieces:
             return sparse.csr_matrix(shape, dtype=np.int32)
-        path = self._folder / str(bucket)
-        with path.open("rb") as file:
-            pieces = [[np.load(file) for _ in range(4)] for _ in range(self._pieces[bucket])]
-        path.unlink()
         places, lengths, indices, data = (
-            np.concatenate(arrays, dtype=np.int32) for arrays in zip(*pieces, strict=True)
+            np.concatenate(arrays, dtype=np.int32) if len(arrays) > 1 else arrays[0].astype(np.int32, copy=False)
+            for arrays in zip(*pieces, strict=True)
         )
         parts = sparse.csr_matrix((data, indices, np.append(0, lengths.cumsum())), shape=(len(places), self._n_genes))
         # A row comes in several parts if the matrix was stored by column. Side by side, they are that row.
-        parts = parts[np.argsort(places, kind="stable")]
+        if (np.diff(places) < 0).any():
+            parts = parts[np.argsort(places, kind="stable")]
         ends = np.append(0, np.bincount(places, minlength=shape[0]).cumsum())
         block = sparse.csr_matrix((parts.data, parts.indices, parts.indptr[ends]), shape=shape)
         block.sum_duplicates()

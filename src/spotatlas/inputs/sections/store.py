@@ -21,7 +21,7 @@ from scipy import sparse
 from spotatlas.core.digests import file_digest
 from spotatlas.core.files import read_json
 from spotatlas.core.reading import reading_back, require
-from spotatlas.inputs.matrices.tiles import compressed_rows, spans
+from spotatlas.inputs.matrices.tiles import compressed_rows, row_sums, spans
 from spotatlas.inputs.sections.images import Image
 from spotatlas.inputs.sections.source import RawSection
 
@@ -73,7 +73,8 @@ class StoredSection:
     @contextmanager
     def open(self) -> Iterator[h5py.File]:
         # Many jobs read at once and none writes; some cluster file systems cannot lock.
-        with reading_back(self.path), h5py.File(self.path, "r", locking=False) as file:
+        # Each chunk is read once, so HDF5's cache of them would only add a copy.
+        with reading_back(self.path), h5py.File(self.path, "r", locking=False, rdcc_nbytes=0) as file:
             yield file
 
     def _table(self, key: str) -> pd.DataFrame:
@@ -191,7 +192,7 @@ def write_section(
                 dataset.resize((start + block.nnz,))
                 dataset[start:] = values.astype(dataset.dtype)
             lengths.append(np.diff(block.indptr))
-            totals.append(np.asarray(block.sum(axis=1)).ravel())
+            totals.append(row_sums(block))
         file["indptr"] = np.append(0, np.concatenate(lengths).cumsum(dtype=np.int64))
     return path.rename(path.with_stem(f"{path.stem}-{file_digest(path)[:12]}")), np.concatenate(totals)
 

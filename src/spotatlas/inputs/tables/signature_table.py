@@ -16,6 +16,7 @@ from spotatlas.core.numbers import NOT_GIVEN, is_given, read_numbers
 from spotatlas.core.tables import ROWS_SEARCHED_FOR_HEADER, Row, readings, tabulate
 from spotatlas.inputs.genes.names import dates_among, ensembl_id, gene_table
 from spotatlas.inputs.genes.unmeasured import FEWEST_GENES
+from spotatlas.inputs.tables.plain_signatures import read_plain
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _GENE_HEADERS = ("gene", "genes")
@@ -39,6 +40,8 @@ def read_signatures(path: str | Path) -> pd.DataFrame:
 
 def signatures_and_notes(path: str | Path) -> tuple[pd.DataFrame, list[str]]:
     """The same, and notes on the columns that are no cell types and the genes that were not measured."""
+    if (plain := read_plain(Path(path))) is not None and _is_faultless(plain):
+        return plain, []
     header, rows = _header_and_rows(path)
     position = _gene_column(header, rows)
     others = [name for i, name in enumerate(header) if name and i != position and _is_no_type(name, i, rows)]
@@ -82,6 +85,19 @@ def write_signatures(table: pd.DataFrame, path: str | Path) -> None:
 def signature_genes(table: pd.DataFrame) -> pd.DataFrame:
     """`symbol`, `id` and `name` of each row."""
     return gene_table(table.index).assign(name=table.index.to_numpy())
+
+
+def _is_faultless(table: pd.DataFrame) -> bool:
+    """Whether the full reading would have nothing to leave out, note or refuse."""
+    values, (n_genes, n_types) = table.to_numpy(), table.shape
+    return bool(
+        MIN_CELL_TYPES <= n_types <= min(n_genes, MAX_CELL_TYPES)
+        and n_genes <= MAX_GENES
+        and not any(name.lower() in _GENE_HEADERS or _STATISTIC.fullmatch(name) for name in table.columns)
+        and not all(map(_NUMBER.fullmatch, table.columns))
+        and (np.isfinite(values) & (values >= 0)).all()
+        and values.any(axis=0).all()
+    )
 
 
 def _header_and_rows(path: str | Path) -> tuple[list[str], list[Row]]:

@@ -1,0 +1,50 @@
+import os
+import threading
+import time
+
+import pytest
+
+from spotatlas.core.threads import allowed_threads, in_threads
+
+
+@pytest.fixture(autouse=True)
+def three_threads(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+
+
+@pytest.mark.parametrize(("stated", "allowed"), [("1", 1), ("3", 3), ("32", 4), ("", 4), ("0", 1)])
+def test_a_job_takes_no_more_threads_than_it_was_given(monkeypatch, stated, allowed):
+    monkeypatch.setenv("OMP_NUM_THREADS", stated)
+    assert allowed_threads() == allowed
+
+
+def test_items_are_worked_on_at_once_and_answered_in_order():
+    together = threading.Barrier(3, timeout=30)
+
+    def square(number):
+        together.wait()
+        time.sleep(0.01 * (2 - number % 3))
+        return number**2
+
+    assert list(in_threads(square, range(12))) == [number**2 for number in range(12)]
+
+
+def test_only_a_few_items_are_taken_ahead():
+    items = iter(range(100))
+    answers = in_threads(abs, items)
+    assert next(answers) == 0
+    answers.close()
+    assert next(items) == 7
+
+
+def test_an_error_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        list(in_threads(lambda number: 1 / number, range(-20, 20)))
+
+
+def test_a_worker_starts_no_more_threads():
+    def is_alone(_):
+        return set(in_threads(lambda _: threading.get_ident(), range(5))) == {threading.get_ident()}
+
+    assert all(in_threads(is_alone, range(3)))
