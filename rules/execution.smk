@@ -1,6 +1,8 @@
 # Snakemake has no hook between reading the rules and locking the folder, and shows a rule no dry run's executor.
 # So `workflow.execute`, which only runs and dry runs call, is wrapped.
+import atexit
 import copy
+import gc
 import io
 from contextlib import contextmanager, redirect_stderr, suppress
 
@@ -39,3 +41,5 @@ def execution(*, executor_plugin, **_):
 
 
 workflow.execute = within(execution, workflow.execute)
+
+atexit.register(gc.freeze)  # as `job` does for a script: it saves a second of Snakemake's exit
