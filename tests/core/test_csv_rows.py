@@ -22,6 +22,7 @@ def test_a_large_table_spells_text_and_whole_numbers_as_a_small_one_does(monkeyp
             "=category, too": pd.Categorical(TEXT),
             "mixed": [1, 1.0, True, "1", None, np.nan] * 2,
             "nothing": None,
+            "plain": ["a", "b,", np.nan] * 4,
             "bool": [True, False] * 6,
             "maybe": pd.array([True, None] * 6, "boolean"),
             "id": pd.array([123456789012345678, None, -1] * 4, "Int64"),
@@ -32,7 +33,7 @@ def test_a_large_table_spells_text_and_whole_numbers_as_a_small_one_does(monkeyp
     )
     large = written(table, monkeypatch, as_large=True)
     assert large == written(table, monkeypatch, as_large=False)
-    assert large.splitlines()[1] == b"007,007,1,,True,True,123456789012345678,-1,100,"
+    assert large.splitlines()[1] == b"007,007,1,,a,True,True,123456789012345678,-1,100,"
     assert b"\n'=1+1,'=1+1," in large
 
 

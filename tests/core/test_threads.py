@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from spotatlas.core.threads import allowed_threads, in_threads
+from spotatlas.core.threads import allowed_threads, in_threads, limited_threads
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +17,12 @@ def three_threads(monkeypatch):
 def test_a_job_takes_no_more_threads_than_it_was_given(monkeypatch, stated, allowed):
     monkeypatch.setenv("OMP_NUM_THREADS", stated)
     assert allowed_threads() == allowed
+
+
+def test_a_caller_can_set_the_threads_for_a_while():
+    with limited_threads(2):
+        assert allowed_threads() == 2
+    assert allowed_threads() == 3
 
 
 def test_items_are_worked_on_at_once_and_answered_in_order():

@@ -21,6 +21,7 @@ from spotatlas.core.errors import UserError
 from spotatlas.core.files import read_json
 from spotatlas.core.logs import log
 from spotatlas.core.messages import counted
+from spotatlas.core.threads import limited_threads
 from spotatlas.engine.interface import Hardware
 from spotatlas.inputs.tables.signature_table import write_signatures
 from spotatlas.plan.describe import describe
@@ -59,7 +60,7 @@ def deconvolve(
         def say(message: str) -> str:
             return reworded(message, {sections: "spatial", cells: "reference"})
 
-        with _in_the_users_terms(say):
+        with _in_the_users_terms(say), limited_threads(threads):
             key = write_sections(spatial, section_key, sections)
             run = InProcessRun(parse_settings(config | {"samples": str(sections), "section_key": key}), folder / "run")
             (write_signatures if is_table else write_cells)(reference, cells)

@@ -2,17 +2,19 @@
 
 import io
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from spotatlas.core.threads import allowed_threads, in_threads
 
 DIGITS = 7
 FEW_CELLS = 50_000  # pandas writes these sooner than Polars is imported
-_CELLS_AT_ONCE = 500_000
+_CELLS_AT_ONCE = 1_000_000
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _POWERS = np.array([float(10**power) for power in range(23)])  # the ones that a double holds exactly
 
 
@@ -32,40 +34,45 @@ def _by_pandas(table: pd.DataFrame) -> bytes:
 
 
 def _as_text(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) else value
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
 
 def _by_polars(table: pd.DataFrame) -> Iterator[bytes]:
     os.environ.setdefault("POLARS_MAX_THREADS", str(allowed_threads()))  # or it would take every core of a shared node
     import polars as pl
 
-    def text(column: pd.Series) -> Any:
-        if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
-            codes, levels = np.where(column.isna(), -1, np.arange(len(column))), column  # 1, 1.0 and True stay apart
-        else:
-            codes, levels = pd.factorize(column)
-        spelt = [str(_as_text(level)) or None for level in levels]
-        return pl.Series([*spelt, None], dtype=pl.String).gather(np.where(codes < 0, len(levels), codes))
-
-    def cells(column: pd.Series) -> Any:
-        if pd.api.types.is_integer_dtype(column):
-            return pl.from_pandas(column)
-        if not pd.api.types.is_float_dtype(column):
-            return text(column)
-        numbers = pl.Series(_rounded(column.to_numpy(float, na_value=np.nan)), nan_to_null=True)
-        # Without a decimal point, so that a column of whole numbers is read as one.
-        return (
-            numbers.cast(pl.Int64) if ((numbers == numbers.floor()) & (numbers.abs() < 10**DIGITS)).all() else numbers
-        )
-
     def rows(part: pd.DataFrame) -> bytes:
         stream = io.BytesIO()
-        frame = pl.DataFrame({str(number): cells(column) for number, (_, column) in enumerate(part.items())})
-        frame.write_csv(stream, include_header=False)
+        cells = pa.table({str(number): _cells(column) for number, (_, column) in enumerate(part.items())})
+        pl.DataFrame(cells).write_csv(stream, include_header=False)
         return stream.getvalue()
 
     height = max(1, _CELLS_AT_ONCE // table.shape[1])
     return in_threads(rows, (table.iloc[start : start + height] for start in range(0, len(table), height)))
+
+
+def _cells(column: pd.Series) -> pa.Array:
+    if pd.api.types.is_integer_dtype(column):
+        return pa.array(column)
+    if pd.api.types.is_float_dtype(column):
+        numbers = _rounded(column.to_numpy(float, na_value=np.nan))
+        is_whole = not ((np.rint(numbers) != numbers) & ~np.isnan(numbers) | (np.abs(numbers) >= 10**DIGITS)).any()
+        cells = pa.array(numbers, from_pandas=True)
+        return cells.cast(pa.int64()) if is_whole else cells  # without a decimal point, to be read as whole numbers
+    if column.dtype != object:
+        codes, levels = pd.factorize(column)
+        return _spelt(levels).take(pa.array(codes, mask=codes < 0))
+    if pd.api.types.infer_dtype(column) != "string":
+        return _spelt(column)
+    text = pa.array(column, pa.string(), from_pandas=True)
+    if pc.any(pc.is_in(pc.utf8_slice_codeunits(text, 0, 1), pa.array(["", *_FORMULA_STARTS]))).as_py():
+        return _spelt(column)
+    return text
+
+
+def _spelt(values: Iterable[object]) -> pa.Array:
+    """Empty text counts as missing, since Polars would put quotes round it."""
+    return pa.array([None if pd.isna(value) else str(_as_text(value)) or None for value in values], pa.string())
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:

@@ -5,6 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -14,13 +16,24 @@ Answer = TypeVar("Answer")
 
 MOST_THREADS = 4  # each holds a section's work in memory, and more would mostly wait for the interpreter
 _NAME = "spotatlas-worker"
+_limit: ContextVar[int | None] = ContextVar("limit", default=None)
 
 
 def allowed_threads() -> int:
     """Snakemake tells a job its threads through OMP_NUM_THREADS."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     stated = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(MOST_THREADS, cores, int(stated) if stated.isdecimal() else cores))
+    return max(1, min(MOST_THREADS, cores, _limit.get() or (int(stated) if stated.isdecimal() else cores)))
+
+
+@contextmanager
+def limited_threads(most: int | None) -> Iterator[None]:
+    """For stages that run without Snakemake."""
+    token = _limit.set(most)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
 
 
 def in_threads(function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:

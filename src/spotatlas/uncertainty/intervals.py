@@ -33,14 +33,12 @@ def counting_variance(signal: np.ndarray, information: np.ndarray, *, room: floa
     total = signal.sum(axis=1)
     shares, fisher = np.ascontiguousarray(signal.T / total), np.multiply(information, total**2, dtype=float)
     own = np.einsum("kks->ks", fisher).clip(1e-12)
-    # Row j, column k: how far the likelihood falls if type k takes the place of type j.
-    fall = np.square(fisher)
-    fall *= -1 / own
-    fall += own[:, None]
-    likely = np.maximum(fall, 0, out=fall).astype(np.float32)
-    likely *= (-(shares**2) / 8).astype(np.float32)[:, None]
-    np.exp(np.maximum(likely, _LEAST_EXPONENT, out=likely), out=likely)
-    most = np.einsum("js,jks->ks", shares.astype(np.float32), likely)
+    # Row j, column k: how far the likelihood falls if type k takes the place of type j. Then its exponential, in place.
+    fall = information * (total**2 / np.sqrt(own)).astype(information.dtype)
+    np.subtract(own.astype(fall.dtype)[:, None], np.square(fall, out=fall), out=fall)
+    fall *= (-(shares**2) / 8).astype(fall.dtype)[:, None]
+    likely = np.exp(np.clip(fall, _LEAST_EXPONENT, 0, out=fall), out=fall)
+    most = np.einsum("js,jks->ks", shares.astype(fall.dtype), likely)
     np.einsum("kks->ks", fisher)[:] += 1 / ((room * most) ** 2 + 4 / own)
     alone, with_total = _inverse_diagonal_and_sums(fisher)
     return (alone - 2 * shares * with_total + shares**2 * with_total.sum(axis=0)).clip(0, 1 / 4).T
