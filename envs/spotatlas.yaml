@@ -18,7 +18,6 @@ dependencies:
       - openpyxl==3.1.5
       - pandas==2.3.3
       - pillow==13.0.0
-      - polars==2.2.0
       - psutil==7.2.2
       - pyarrow==27.0.0
       - pydantic==2.14.4

@@ -1,87 +1,83 @@
-"""The rows of a table as CSV. pandas formats each number in Python, so the large tables go through Polars."""
+"""The rows of a table as CSV. pandas formats each number in Python, so Arrow spells large tables, to the same bytes."""
 
+import csv
 import io
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spotatlas.core.threads import allowed_threads, in_threads
+from spotatlas.core.decimals import FORMAT, spell_numbers
+from spotatlas.core.threads import in_threads
 
-DIGITS = 7
-FEW_CELLS = 50_000  # pandas writes these sooner than Polars is imported
-_CELLS_AT_ONCE = 1_000_000
+FEW_CELLS = 2000
+_CELLS_AT_ONCE = 500_000
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_POWERS = np.array([float(10**power) for power in range(23)])  # the ones that a double holds exactly
+_SPECIAL = r'^[=+\-@]|[,"\r\n\x00]'
 
 
 def csv_parts(table: pd.DataFrame) -> Iterator[bytes]:
     """The header and the rows. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    is_small = table.size <= FEW_CELLS or table.shape[1] == 1  # alone in its row, an empty cell needs quotes
-    yield _by_pandas(table if is_small else table.head(0))
-    if not is_small:
-        yield from _by_polars(table)
+    # Alone in its row, an empty cell needs quotes.
+    if table.size <= FEW_CELLS or table.shape[1] == 1 or not all(_is_usual(column) for _, column in table.items()):
+        yield _by_pandas(table)
+        return
+    yield _by_pandas(table.head(0))
+    height = max(1, _CELLS_AT_ONCE // table.shape[1])
+    yield from in_threads(_by_arrow, [table.iloc[start : start + height] for start in range(0, len(table), height)])
 
 
 def _by_pandas(table: pd.DataFrame) -> bytes:
     text = table.select_dtypes(exclude=["number", "bool"]).columns
     safe = table.assign(**{name: table[name].map(_as_text, na_action="ignore") for name in text})
     header = [_as_text(name) for name in table.columns]
-    return safe.to_csv(index=False, header=header, float_format=f"%.{DIGITS}g", lineterminator="\n").encode()
+    return safe.to_csv(index=False, header=header, float_format=FORMAT, lineterminator="\n").encode()
 
 
 def _as_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
 
 
-def _by_polars(table: pd.DataFrame) -> Iterator[bytes]:
-    os.environ.setdefault("POLARS_MAX_THREADS", str(allowed_threads()))  # or it would take every core of a shared node
-    import polars as pl
+def _is_usual(column: pd.Series) -> bool:
+    """Numbers, truth values or text. How pandas spells other columns depends on all that they hold."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return True
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.categories.inferred_type == "string"
+    return pd.api.types.infer_dtype(column) == "string" or (column.dtype.kind in "iu" and not column.hasnans)
 
-    def rows(part: pd.DataFrame) -> bytes:
-        stream = io.BytesIO()
-        cells = pa.table({str(number): _cells(column) for number, (_, column) in enumerate(part.items())})
-        pl.DataFrame(cells).write_csv(stream, include_header=False)
-        return stream.getvalue()
 
-    height = max(1, _CELLS_AT_ONCE // table.shape[1])
-    return in_threads(rows, (table.iloc[start : start + height] for start in range(0, len(table), height)))
+def _by_arrow(table: pd.DataFrame) -> bytes:
+    rows = pc.binary_join_element_wise(*(_cells(column) for _, column in table.items()), ",", null_handling="replace")
+    return pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")[0].as_buffer().to_pybytes() + b"\n"
 
 
 def _cells(column: pd.Series) -> pa.Array:
-    if pd.api.types.is_integer_dtype(column):
-        return pa.array(column)
-    if pd.api.types.is_float_dtype(column):
-        numbers = _rounded(column.to_numpy(float, na_value=np.nan))
-        is_whole = not ((np.rint(numbers) != numbers) & ~np.isnan(numbers) | (np.abs(numbers) >= 10**DIGITS)).any()
-        cells = pa.array(numbers, from_pandas=True)
-        return cells.cast(pa.int64()) if is_whole else cells  # without a decimal point, to be read as whole numbers
-    if column.dtype != object:
+    if column.dtype.kind == "f":
+        return spell_numbers(column.to_numpy(float))
+    if column.dtype.kind in "iu":
+        return pa.array(column).cast(pa.string())
+    if column.dtype.kind == "b":
+        return pc.if_else(column.to_numpy(), "True", "False")
+    if isinstance(column.dtype, pd.CategoricalDtype):
         codes, levels = pd.factorize(column)
-        return _spelt(levels).take(pa.array(codes, mask=codes < 0))
-    if pd.api.types.infer_dtype(column) != "string":
-        return _spelt(column)
-    text = pa.array(column, pa.string(), from_pandas=True)
-    if pc.any(pc.is_in(pc.utf8_slice_codeunits(text, 0, 1), pa.array(["", *_FORMULA_STARTS]))).as_py():
-        return _spelt(column)
-    return text
+        return _text(np.asarray(levels, object)).take(pa.array(codes, mask=codes < 0))
+    return _text(column.to_numpy(object))
 
 
-def _spelt(values: Iterable[object]) -> pa.Array:
-    """Empty text counts as missing, since Polars would put quotes round it."""
-    return pa.array([None if pd.isna(value) else str(_as_text(value)) or None for value in values], pa.string())
+def _text(values: np.ndarray) -> pa.Array:
+    text = pa.array(values, pa.string(), from_pandas=True)
+    is_special = pc.match_substring_regex(text, _SPECIAL).fill_null(False)
+    special = pc.unique(text.filter(is_special))
+    if not len(special):
+        return text
+    spelt = pa.array([_quoted(value) for value in special.to_pylist()])
+    return pc.coalesce(spelt.take(pc.index_in(text, special)), text)
 
 
-def _rounded(values: np.ndarray) -> np.ndarray:
-    """To `DIGITS` significant digits, so that the shortest spelling of each has no more."""
-    with np.errstate(all="ignore"):
-        decimals = DIGITS - 1 - np.floor(np.log10(np.abs(values)))
-        is_usual = (decimals >= 0) & (decimals < len(_POWERS))
-        scale = _POWERS[np.where(is_usual, decimals, 0).astype(np.intp)]
-        rounded = np.rint(values * scale) / scale
-    extreme = np.flatnonzero(~is_usual & np.isfinite(decimals))
-    rounded[extreme] = [float(f"{value:.{DIGITS}g}") for value in values[extreme].tolist()]
-    return rounded
+def _quoted(text: str) -> str:
+    row = io.StringIO()
+    csv.writer(row, lineterminator="\n").writerow([_as_text(text)])
+    return row.getvalue().removesuffix("\n")

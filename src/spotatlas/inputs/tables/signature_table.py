@@ -1,6 +1,5 @@
 """Tables of signatures: genes in rows, cell types in columns."""
 
-import csv
 import re
 from itertools import islice
 from pathlib import Path
@@ -8,7 +7,6 @@ from statistics import median_high
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from spotatlas.config.limits import MAX_CELL_TYPES, MAX_GENES, MIN_CELL_TYPES, MIN_SHARED_GENES
 from spotatlas.core.errors import UserError
@@ -80,14 +78,8 @@ def signatures_and_notes(path: str | Path) -> tuple[pd.DataFrame, list[str]]:
 
 
 def write_signatures(table: pd.DataFrame, path: str | Path) -> None:
-    """With the fewest digits that read back as the same numbers. Arrow finds them many times sooner than pandas."""
-    columns = [
-        pa.array(column.to_numpy(), from_pandas=True).cast(pa.string()).to_pylist() for _, column in table.items()
-    ]
-    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(
-            [["gene", *table.columns], *zip(table.index, *columns, strict=True)]
-        )
+    with atomic(path) as partial:
+        table.to_csv(partial, index_label="gene", encoding="utf-8", lineterminator="\n")
 
 
 def signature_genes(table: pd.DataFrame) -> pd.DataFrame:
