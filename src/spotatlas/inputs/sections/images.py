@@ -1,6 +1,7 @@
 """Histology images, reduced to what a report needs."""
 
 import math
+import threading
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from spotatlas.core.reading import reading, require, unpacked
 
 LONGEST_SIDE = 600
 _CURE = "Use Space Ranger's tissue_lowres_image.png, or remove the image: a section needs none."
+_ONE_AT_A_TIME = threading.Lock()  # all threads share the filters of warnings, and a full image is large
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ def scale_factor(factors: Mapping[str, Any], key: str) -> float | None:
 
 def image_from_file(path: Path) -> Image:
     with (
+        _ONE_AT_A_TIME,
         reading(path, "an image", _CURE),
         unpacked(path) as stream,
         warnings.catch_warnings(action="ignore", category=PIL.Image.DecompressionBombWarning),
