@@ -50,6 +50,12 @@ def test_parsing_the_workflow_loads_nothing_slow():
     assert not loaded & (HEAVY | {"anndata", "scanpy", "numba"})
 
 
+def test_the_jobs_before_training_load_nothing_slow():
+    stages = "inputs.sections.ingest", "plan.build", "fitting.upgrade", "analysis.plan_text", "fitting.signatures"
+    loaded = loaded_by(*(f"spotatlas.{name}" for name in stages))
+    assert not loaded & (HEAVY | {"anndata", "numba", "scipy.stats", "rdata"})
+
+
 def test_the_kernels_need_only_torch_numba_and_numpy():
     # They are made to look absent, since numba imports SciPy where it can.
     absent = ["pandas", "pyro", "pydantic", "anndata", "scipy"]

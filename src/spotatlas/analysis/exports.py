@@ -103,14 +103,16 @@ def _write_loupe(
 ) -> None:
     """Loupe Browser imports categories, not numbers."""
     shutil.rmtree(folder, ignore_errors=True)
-    for rows, name in zip(atlas.sections.values(), loupe_names(atlas.sections), strict=True):
-        table = {
-            "Barcode": atlas.obs["barcode"].iloc[rows].to_numpy(),
-            "Region": [f"Region {number}" for number in regions[rows]],
-            "Commonest cell type": np.array(atlas.cell_types, object)[proportions[rows].argmax(axis=1)],
-            "Niche": [f"Niche {number}" for number in niches[rows]],
+    table = pd.DataFrame(
+        {
+            "Barcode": atlas.obs["barcode"].to_numpy(),
+            "Region": pd.Categorical(regions).rename_categories("Region {}".format),
+            "Commonest cell type": pd.Categorical.from_codes(proportions.argmax(axis=1), atlas.cell_types),
+            "Niche": pd.Categorical(niches).rename_categories("Niche {}".format),
         }
-        write_csv(folder / name, pd.DataFrame(table))
+    )
+    for rows, name in zip(atlas.sections.values(), loupe_names(atlas.sections), strict=True):
+        write_csv(folder / name, table.iloc[rows])
 
 
 def loupe_names(sections: Iterable[str]) -> list[str]:

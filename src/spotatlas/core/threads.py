@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -39,7 +39,8 @@ def limited_threads(most: int | None) -> Iterator[None]:
 def in_threads(function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
     """Like `map`. Only a few answers wait to be taken, and they come in order, so no sum depends on the threads."""
     n_threads = allowed_threads()
-    if n_threads == 1 or threading.current_thread().name.startswith(_NAME):
+    is_single = isinstance(items, Sized) and len(items) < 2  # which leaves the threads to the function itself
+    if is_single or n_threads == 1 or threading.current_thread().name.startswith(_NAME):
         yield from map(function, items)
         return
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(n_threads, _NAME) as pool:

@@ -40,7 +40,8 @@ class Tally:
         depths = totals / rate_sums
         tally._expected = depths @ abundance @ profiles + depths.sum() * background
         tally._log_likelihood = _sum_x_log(values, swept.rates) - xlogy(totals, rate_sums).sum()
-        tally._best_log_likelihood = _sum_x_log(values, values) - xlogy(totals, totals).sum()
+        repeated = values.compress(values > 1)
+        tally._best_log_likelihood = _sum_x_log(repeated, repeated) - xlogy(totals, totals).sum()
 
         plotted = np.flatnonzero(block.rows % -(-n_spots // _PLOTTED_SPOTS) == 0)
         for start in range(0, len(plotted), _PLOTTED_AT_ONCE):

@@ -111,9 +111,12 @@ def _section(cells: np.ndarray, coordinates: np.ndarray, usual: np.ndarray) -> n
         return np.full((4, len(usual), len(usual)), np.nan)
     touching, cells, maps = touching[kept][:, kept], cells[kept].astype(float), SlidingMaps(coordinates[kept])
     shares = _shares(cells)
+
+    def tested(amounts: np.ndarray) -> np.ndarray:
+        return maps.p_values(np.hstack([np.subtract(*_weights(amounts, touching)), touching @ amounts]), amounts)
+
     # Shares rise together wherever a third type is missing, and cells wherever the tissue is dense. Both must agree.
-    views = ((np.hstack([np.subtract(*_weights(each, touching)), touching @ each]), each) for each in (shares, cells))
-    p_values = np.split(np.maximum(*(maps.p_values(*view) for view in views)), 2)
+    p_values = np.split(np.maximum(*in_threads(tested, (shares, cells))), 2)
     measures = _enrichment(shares, touching), _enrichment(_balanced(shares, usual), touching), *p_values
     varies = np.ptp(shares, axis=0) > 1e-6
     return np.where(np.outer(varies, varies), measures, np.nan)

@@ -37,9 +37,10 @@ def find_niches(
         for number in ([n_niches] if n_niches else _TRIED)
     ]
     centres, stability = max(reversed(tried), key=lambda each: min(each[1].min(), _VERY_STABLE))
-    found = np.concatenate(
-        [OffsetKMeans(surroundings[rows], section[rows]).assign(centres) for rows in sections.values()]
+    assigned = in_threads(
+        lambda rows: OffsetKMeans(surroundings[rows], section[rows]).assign(centres), sections.values()
     )
+    found = np.concatenate(list(assigned))
     sizes = np.bincount(found, minlength=len(centres))
     order = np.argsort(-sizes, kind="stable")
     return Niches(np.argsort(order)[found] + 1, stability[order[: np.count_nonzero(sizes)]])

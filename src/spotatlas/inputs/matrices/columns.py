@@ -19,6 +19,8 @@ _OTHER_FEATURES = ["Antibody Capture", "CRISPR Guide Capture", "Multiplexing Cap
 
 def as_text(values: pd.Series) -> pd.Series:
     """Labels as trimmed strings, "" where missing. A whole number has no decimal point, however it was stored."""
+    if values.dtype == object and pd.api.types.infer_dtype(values, skipna=False) == "string":
+        return pd.Series(list(map(str.strip, values.tolist())), index=values.index, dtype=object)
     codes, levels = pd.factorize(values)
     names = [str(int(level) if isinstance(level, float) and level.is_integer() else level).strip() for level in levels]
     return pd.Series(np.array([*names, ""], dtype=object)[codes], index=values.index)
@@ -28,7 +30,11 @@ def decoded(values: np.ndarray) -> np.ndarray:
     """An array from h5py, with str for bytes and in this machine's byte order."""
     if values.dtype.kind not in "SO":
         return values.astype(values.dtype.newbyteorder("="), copy=False)
-    strings = [value.decode("utf-8") if isinstance(value, bytes) else value for value in values.ravel()]
+    strings = values.ravel().tolist()
+    if set(map(type, strings)) == {bytes}:
+        strings = list(map(bytes.decode, strings))
+    else:
+        strings = [value.decode("utf-8") if isinstance(value, bytes) else value for value in strings]
     return np.array(strings, dtype=object).reshape(values.shape)
 
 
