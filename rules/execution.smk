@@ -6,8 +6,11 @@ import gc
 import io
 from contextlib import contextmanager, redirect_stderr, suppress
 
+from snakemake.scheduling.job_scheduler import JobScheduler
+
 from spotatlas.runtime.shortages import Shortages
 from spotatlas.runtime.takeover import recorded_run, take_over
+from spotatlas.runtime.timers import cancel_timers
 from spotatlas.runtime.wrapping import within
 
 
@@ -38,8 +41,9 @@ def execution(*, executor_plugin, **_):
             executor_plugin = copy.copy(executor_plugin)
             executor_plugin.executor = watchful(executor_plugin.executor, run, shortages)
         yield dict(executor_plugin=executor_plugin)
+    cancel_timers(JobScheduler.__module__)  # its last one would keep the process for another second
 
 
 workflow.execute = within(execution, workflow.execute)
 
-atexit.register(gc.freeze)  # as `job` does for a script: it saves a second of Snakemake's exit
+atexit.register(gc.freeze)  # as `job` does for a script: it shortens Snakemake's exit
