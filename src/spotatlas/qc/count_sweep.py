@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from spotatlas.core.aligned import aligned_zeros
 from spotatlas.qc.blocks import SpotBlock
 
 _LANES = 32  # types are padded to a multiple, so that the compiler's vector loop leaves no rest
-_CACHED_ENTRIES = 2**16  # genes x types that are worked on at a time
+_CACHED_ENTRIES = 2**14  # genes x types that are worked on at a time
 
 
 class SweptCounts(NamedTuple):
@@ -21,7 +22,9 @@ class SweptCounts(NamedTuple):
 def sweep_counts(block: SpotBlock) -> SweptCounts:
     counts, (n_types, n_genes) = block.counts, block.profiles.shape
     width = -(-n_types // _LANES) * _LANES
-    abundance, profiles, ratios = (np.zeros((rows, width), np.float32) for rows in (counts.shape[0], n_genes, n_genes))
+    abundance, profiles, ratios = (
+        aligned_zeros(rows, width, np.float32) for rows in (counts.shape[0], n_genes, n_genes)
+    )
     abundance[:, :n_types], profiles[:, :n_types] = block.abundance, block.profiles.T
     floor = block.background + np.finfo(np.float32).tiny
     sums = np.empty(counts.nnz, np.float32), np.zeros(n_genes), np.zeros(counts.shape[0])

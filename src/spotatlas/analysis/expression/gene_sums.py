@@ -7,8 +7,10 @@ import numba
 import numpy as np
 from scipy import sparse
 
+from spotatlas.core.aligned import aligned_zeros
+
 _LANES = 16  # factors are padded to a multiple, so that the compiler's vector loop leaves no rest
-_CACHED_ENTRIES = 2**16  # genes x factors that are worked on at a time
+_CACHED_ENTRIES = 2**15  # genes x factors that are worked on at a time
 
 
 class GeneSums(NamedTuple):
@@ -22,10 +24,12 @@ class GeneSums(NamedTuple):
 
 def sum_by_gene(blocks: Iterable[sparse.csr_matrix], factors: np.ndarray) -> GeneSums:
     """`factors` has a row for each row of the blocks."""
-    padded, start = np.ascontiguousarray(np.pad(factors, [(0, 0), (0, -factors.shape[1] % _LANES)]), float), 0
+    width, start = -(-factors.shape[1] // _LANES) * _LANES, 0
+    padded = aligned_zeros(len(factors), width, float)
+    padded[:, : factors.shape[1]] = factors
     for block in blocks:
         if not start:
-            weighted, plain = np.zeros((block.shape[1], padded.shape[1])), np.zeros((block.shape[1], 3))
+            weighted, plain = aligned_zeros(block.shape[1], width, float), np.zeros((block.shape[1], 3))
         _add(block.indptr, block.indices, block.data, padded[start : start + block.shape[0]], weighted, plain)
         start += block.shape[0]
     return GeneSums(weighted[:, : factors.shape[1]].T.copy(), plain[:, 0], plain[:, 1], plain[:, 2].astype(int))
