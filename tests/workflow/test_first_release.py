@@ -78,7 +78,8 @@ def test_upgrading_trains_nothing_and_changes_no_estimate(stored, upgraded):
     before, after = stored.atlas(), upgraded.atlas()
     pd.testing.assert_frame_equal(after.obs[before.obs.columns], before.obs)
     for key in before.obsm:
-        np.testing.assert_array_equal(after.obsm[key], before.obsm[key])
+        # The last bit of NumPy's exp depends on the processor.
+        np.testing.assert_allclose(after.obsm[key], before.obsm[key], rtol=1e-6)
     assert "detection_alpha = 20 (200 for B)" in (upgraded.results / "methods.txt").read_text()
     assert {check["name"]: check["status"] for check in upgraded.json("qc.json")["checks"]}["seams"] != "pass"
     assert "missing provenance" not in upgraded.run("--dry-run")
