@@ -29,5 +29,6 @@ dependencies:
       - scipy==1.17.1
       - scvi-tools==1.4.2
       - statsmodels==0.15.0
+      - threadpoolctl==3.8.0
       - torch==2.13.0
       - tqdm==4.70.2
