@@ -5,11 +5,13 @@ from typing import Any
 
 import anndata as ad
 import pandas as pd
+from sklearn.metrics import roc_auc_score
 
 from benchmarks import runs, scenarios
 from benchmarks.harness import WORK
 from benchmarks.measures import correlation
 
+IMMUNE = ["B-cells", "Myeloid", "Plasmablasts", "T-cells"]
 CHANGES: dict[str, dict[str, Any]] = {
     "shared": {"chunking": {"max_spots": 3400}},
     "independent": {"chunking": {"max_spots": 3400, "globals": "independent"}},
@@ -25,12 +27,22 @@ def fit(name: str, priors: str) -> tuple[ad.AnnData, dict[str, Any]]:
     return ad.read_h5ad(folder / "results/atlas.h5ad"), qc
 
 
+def agreement(atlas: ad.AnnData) -> str:
+    labelled = atlas[~atlas.obs["pathologist"].isin(["unlabelled", "undetermined"])]
+    labels, shares = labelled.obs["pathologist"].astype(str), labelled.obsm["proportions"]
+    cancer = roc_auc_score(labels.str.contains("cancer"), shares["Cancer Epithelial"])
+    immune = roc_auc_score(labels.str.contains("immune"), shares[IMMUNE].sum(axis=1))
+    return f"cancer {cancer:.2f}, immune cells {immune:.2f}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--changes", nargs="+", choices=CHANGES, default=list(CHANGES))
     parser.add_argument("--priors", default="tuned")
     options = parser.parse_args()
     joint, joint_qc = fit("joint", options.priors)
+    shares = [section["background"] for section in joint_qc["sections"]]
+    print(f"  background {min(shares):.0%} to {max(shares):.0%}; AUC against the pathologist: {agreement(joint)}")
     for name in options.changes:
         atlas, qc = fit(name, options.priors)
         ours, theirs = atlas.obsm["proportions"], joint.obsm["proportions"].loc[atlas.obs_names]

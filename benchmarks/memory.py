@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 from scipy.optimize import nnls
 
-from benchmarks.datasets import many_sections
+from benchmarks.datasets import hd_bins, many_sections
 from benchmarks.harness import Project
 from spotatlas.plan.schema import Plan
 
@@ -18,9 +18,11 @@ SIZES = {
         (100, 25, 12_000, 10),
         (100, 500, 500, 10),
         (1, 500, 15_000, 200),
+        (1, 100_000, 12_000, 30),
     ],
     "cell2location": [(1, 500, 1000, 10), (2, 1000, 6000, 30), (4, 1000, 12_000, 30)],
 }
+HD_FROM = 100_000  # spots in a section
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--device", default="cpu")
@@ -34,12 +36,14 @@ for engine in options.engine:
             "cells_per_spot": 8,
             "engine": engine,
             "device": options.device,
-            "max_steps": 6 if engine == "fused" else 3,
+            "max_steps": 15 if engine == "fused" else 3,
         }
-        project = Project("memory", many_sections(*size) | {"mapping": mapping})
+        project = Project(
+            "memory", (hd_bins(*size[1:]) if size[1] >= HD_FROM else many_sections(*size)) | {"mapping": mapping}
+        )
         project.run("results/work/fits/1.npz")
         (chunk,), peak = Plan.load(project.folder / "results/plan.json").chunks, project.fit().record.peak_bytes
-        terms.append(chunk.shape.terms())
+        terms.append(chunk.shape.terms(engine))
         peaks.append(peak)
         print(
             f"{engine} {chunk.shape}: {peak / 2**30:.2f} GiB, {peak / chunk.estimated_bytes:.0%} of the estimate",

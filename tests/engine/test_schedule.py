@@ -35,10 +35,15 @@ def test_a_finite_blow_up_is_not_sound():
 
 def test_samples_grow_while_they_add_more_noise_than_the_draw():
     schedule = Schedule()
-    for noise in (5, 5, 1.5, 0.9, 1.5):
+    for noise in (5, 5, 1.5, 1.5):
         window = schedule.next_window()
         schedule.accept(window, {window.stop: 1000}, noise)
-    assert (schedule.doublings, schedule.hold) == (2, None)
+    assert schedule.doublings == 2
+
+    for noise in (0.9, 4, 0.9):
+        window = schedule.next_window()
+        schedule.accept(window, {window.stop: 1000}, noise)
+    assert schedule.doublings == 2
 
 
 @pytest.mark.parametrize(("exact_gain", "hold"), [(0, 250), (2, None)])

@@ -58,14 +58,15 @@ def test_the_seed_and_the_threads_settle_every_bit(tmp_path):
 def test_a_resumed_fit_gives_the_undisturbed_answer(fit, monkeypatch, caplog, engine):
     from spotatlas.engine.progress import Checkpoint
 
-    problem, _ = simulated(max_steps=120 if engine == "fused" else 12)
+    monkeypatch.setattr("spotatlas.engine.large_background._MOST_MISFIT", 0)
+    problem, _ = simulated(max_steps=330 if engine == "fused" else 12)
     whole = fit(problem, engine, "whole")
     save, saves = Checkpoint.save, []
 
     def save_then_die(self, make_state):
         save(self, make_state)
         saves.append(self)
-        if len(saves) == 2:
+        if len(saves) == 3:
             raise Killed
 
     with monkeypatch.context() as patch:

@@ -13,7 +13,7 @@ from spotatlas.core.lognormal import LogNormal
 from spotatlas.engine.devices import claim_device, describe_device, explaining_out_of_memory, peak_bytes
 from spotatlas.engine.fit import Fit, TrainingRecord
 from spotatlas.engine.interface import Hardware, Problem
-from spotatlas.engine.large_background import DECIDED_AT, settle_background
+from spotatlas.engine.large_background import settle_background
 from spotatlas.engine.progress import Checkpoint, Progress
 from spotatlas.engine.ranks import Ranks, run_ranks
 from spotatlas.engine.schedule import MOST_SETBACKS, Schedule
@@ -79,8 +79,7 @@ def train(shard: Shard, schedule: Schedule, ranks: Ranks, checkpoint: Checkpoint
         return {"step": schedule.step, "schedule": asdict(schedule), "seconds": seconds, "state": state}
 
     while window := schedule.next_window():
-        if window.start == DECIDED_AT and schedule.hold is None:
-            settle_background(shard)
+        settle_background(shard, schedule)
         measured = take_steps(shard, schedule, window)
         # The one wait for the device in a window, and one decision for all ranks.
         is_broken = ~shard.is_finite()

@@ -8,17 +8,25 @@ import logging
 
 import torch
 
+from spotatlas.engine.schedule import Schedule
 from spotatlas.engine.shard import Shard
 
 log = logging.getLogger(__name__)
-DECIDED_AT = 100  # steps. The abundances and m_g have then explained what they can
+_DECIDED_AT = 100  # steps. The abundances and m_g have then explained what they can
+# Left to learn, the backgrounds' prior widens until they take up what tells the types apart.
+_HELD = "s_g_gene_add_mean", "s_g_gene_add_alpha_e_inv"
 _MOST_MISFIT = 0.1  # the breast sections of eight patients have 0.18, and the other public sets under 0.06
 
 
-def settle_background(shard: Shard) -> None:
-    if shard.model.allows_background and (share := misfit(shard)) > _MOST_MISFIT:
-        log.info("The types leave %.0f%% of the sections' counts unexplained: all get a large background.", 100 * share)
-        shard.start_afresh(shard.model.large_background())
+def settle_background(shard: Shard, schedule: Schedule) -> None:
+    """Call before each window."""
+    if schedule.step == _DECIDED_AT and schedule.hold is None and shard.model.allows_background:
+        share = misfit(shard)
+        schedule.has_large_background = share > _MOST_MISFIT
+        if schedule.has_large_background:
+            log.info("The types leave %.0f%% of the counts unexplained: all sections get a background.", 100 * share)
+            shard.start_afresh(shard.model.large_background())
+    shard.held = _HELD if schedule.has_large_background else ()
 
 
 def misfit(shard: Shard) -> float:

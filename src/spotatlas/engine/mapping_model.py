@@ -21,7 +21,7 @@ _SPREAD_OF_SPOTS = 1  # of the log of their cells: a count with this error moves
 # The prior on abundance favours few cells. With a weight of 1, the fitted totals end further from the counts than
 # the counts' own error allows.
 _WEIGHT_OF_COUNTS = 4
-_LARGE_BACKGROUND, _SHAPE_OF_LARGE_BACKGROUND = 0.3, 0.3  # as a share of the counts, and of its Gamma prior
+_LARGE_BACKGROUND, _SHAPE_OF_LARGE_BACKGROUND = 0.015, 0.3  # as a share of the counts, and of its Gamma prior
 
 PLACES_IN_A_ROW = {
     "n_s_cells_per_location": slice(spots.CELLS, spots.CELLS + 1),
@@ -79,7 +79,7 @@ class MappingModel:
         return {name: means[name].expand(shapes[name]) for name in sorted(shapes)}
 
     def large_background(self) -> dict[str, Tensor]:
-        """Means of the background's sites near its second state, in which each gene has a level of its own."""
+        """Means of the background's sites from which each gene is free to rise to a level of its own."""
         levels = _LARGE_BACKGROUND * self._problem.cells_per_spot * self._problem.signatures.mean(axis=1)
         by_gene = torch.tensor(levels + 1e-3 * levels.mean(), device=self._device)
         unevenness = self._numbers[0] * _SHAPE_OF_LARGE_BACKGROUND**-0.5

@@ -40,9 +40,11 @@ class Schedule:
     step: int = 0  # how many have been taken
     setbacks: int = 0
     doublings: int = 0  # of the samples that a step reads
+    noise: float = 0  # that they added in the last window
     passes: int = 0  # over all counts
     hold: int | None = None  # where the first phase ended
     converged: bool = False
+    has_large_background: bool = False
     loss_steps: list[int] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
     window_losses: list[float] = field(default_factory=list)
@@ -89,7 +91,8 @@ class Schedule:
         self.losses += losses.values()
         self.window_losses.append(median(losses.values()))
         self.last_losses.append(losses[window.stop])
-        if noise > _MOST_NOISE and self.step >= _NOISE_COUNTS_FROM:
+        lasting_noise, self.noise = min(noise, self.noise), noise  # one extreme draw says little
+        if lasting_noise > _MOST_NOISE and self.step >= _NOISE_COUNTS_FROM:
             self.doublings += 1
         elif self.hold is None and self.step >= _LEAST_HOLD:
             earlier, before, now = self.window_losses[-3:]

@@ -53,6 +53,7 @@ class Shard:
         sites |= {name: _parameters(problem.frozen[name], device) for name in problem.frozen}
         trained = {name: site for name, site in sites.items() if name not in problem.frozen}
         self.optimiser = Adam(Block(trained), BETAS) if trained else None
+        self.held: tuple[str, ...] = ()  # trained sites whose location stays where `start_afresh` put it
         self.blocks = [self.optimiser.block] if self.optimiser else []
         self.blocks += [Block({name: sites[name] for name in sorted(problem.frozen)})] if problem.frozen else []
 
@@ -118,8 +119,11 @@ class Shard:
         ]
         loss = loss_and_gradients(terms, draws, with_value=with_value)
         if self.optimiser:
-            assert self.optimiser.block.parameters.grad is not None
-            self.ranks.sum(self.optimiser.block.parameters.grad)
+            gradient = self.optimiser.block.parameters.grad
+            assert gradient is not None
+            self.ranks.sum(gradient)
+            for name in self.held:
+                self.optimiser.block.split(gradient[0])[name].zero_()
             self.optimiser.step(number, RATES["shared"] * rate)
         return loss
 

@@ -107,7 +107,8 @@ def _make_plan(
         own: list[Chunk] = []
         if len(new):
             sizes = len(match.names), len(reference.cell_types), new["section"].nunique(), found.distinct_counts
-            whole = costs.Shape(len(new), *sizes, ranks=request.mapping.gpus)
+            density = float(found.seen.to_numpy().sum()) / len(spots) / len(match.names)
+            whole = costs.Shape(len(new), *sizes, ranks=request.mapping.gpus, density=density)
             n_chunks = fewest_chunks(
                 whole, assay=name, budget=budget, engine=request.mapping.engine, max_spots=request.chunking.max_spots
             )

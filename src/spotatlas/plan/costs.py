@@ -18,16 +18,19 @@ class Shape:
     sections: int
     distinct_counts: int  # different (section, gene, count) triples
     ranks: int = 1
+    density: float = 1  # the share of the counts that are not zero
 
     @property
     def spot_latents(self) -> int:
         return self.spots * (self.types + _OTHER_SPOT_LATENTS)
 
-    def terms(self) -> tuple[float, ...]:
+    def terms(self, engine: str) -> tuple[float, ...]:
         """What each of `Bytes` is multiplied by. Every rank holds all that is not a spot's own."""
+        is_listed = engine == "fused" and is_sparse(self.spots, self.genes, self.density)
         return (
             self.ranks,
-            self.spots * self.genes,
+            0 if is_listed else self.spots * self.genes,
+            self.spots * self.genes * self.density if is_listed else 0,
             self.spot_latents,
             self.spots * self.sections,
             self.ranks * self.sections * self.genes,
@@ -36,18 +39,42 @@ class Shape:
         )
 
 
+def is_sparse(spots: int, genes: int, density: float) -> bool:
+    """Whether a step is quicker with a list of the non-zeros than with a table, and the list under twice as large."""
+    # Samples of a table of such shallow counts need two doublings.
+    of_table = min(genes, 2000 + genes / 10)
+    return min(spots, genes) >= 1000 and density < 0.08 and _entries_of_list(genes, density) < of_table
+
+
+def _entries_of_list(genes: int, density: float) -> float:
+    """The time that a spot's listed counts take, in entries of a table. From benchmarks/kernel.py."""
+    return 400 + 3 * genes * density
+
+
+def _entries_read(shape: Shape) -> float:
+    """For a spot in a step of the fused engine, with its share of the passes. It follows engine/kernels/sampling.py."""
+    if is_sparse(shape.spots, shape.genes, shape.density):
+        return _entries_of_list(shape.genes, shape.density)
+    stride = min(128, shape.spots / shape.sections / 48, shape.spots / 96)
+    sampled = max(256, 8 * shape.types) + shape.genes / stride
+    if sampled > 0.3 * shape.genes or shape.spots * shape.genes < 4e6:
+        return shape.genes
+    return 2 * sampled + 0.03 * shape.genes
+
+
 @dataclass(frozen=True)
 class Bytes:
     fixed: float  # libraries, and the block of counts that is being read
     per_count: float
-    per_spot_latent: float  # parameters, gradients, Adam's moments, the last good state and a step's temporaries
+    per_listed_count: float
+    per_spot_latent: float  # parameters, Adam's moments, the last good state and a step's temporaries
     per_spot_and_section: float  # cell2location's one-hot table of sections
     per_section_and_gene: float  # two latents each; stratified chunks cannot shrink this
     per_distinct_count: float
     per_type_and_gene: float
 
-    def of(self, shape: Shape) -> int:
-        return int(sum(size * n for size, n in zip(vars(self).values(), shape.terms(), strict=True)))
+    def of(self, shape: Shape, engine: str) -> int:
+        return int(sum(size * n for size, n in zip(vars(self).values(), shape.terms(engine), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -56,25 +83,27 @@ class Seconds:
 
     fixed: float
     per_count: float
-    per_spot_latent: float  # most of a step where there are few genes
+    per_spot_latent: float
+    per_section_and_gene: float = 0
 
 
-# The CUDA rows are estimates: the same arrays as on a CPU, with the CUDA context and the allocator's slack.
+# The CUDA rows are estimates: the same arrays as on a CPU, with the CUDA context, the allocator's slack, and autograd's
+# temporaries for the spots.
 _DEVICE_BYTES: dict[tuple[str, Device], Bytes] = {
-    ("fused", "cpu"): Bytes(0.9 * GIB, 2.05, 160, 20, 400, 56, 64),
-    ("fused", "cuda"): Bytes(1.5 * GIB, 2.05, 160, 20, 400, 56, 64),
-    ("cell2location", "cpu"): Bytes(0.95 * GIB, 76, 160, 20, 300, 0, 32),
-    ("cell2location", "cuda"): Bytes(1.0 * GIB, 82, 160, 20, 300, 0, 32),
+    ("fused", "cpu"): Bytes(0.6 * GIB, 1.05, 24, 64, 0, 400, 56, 64),
+    ("fused", "cuda"): Bytes(1.5 * GIB, 1.05, 14, 160, 0, 400, 56, 64),
+    ("cell2location", "cpu"): Bytes(0.95 * GIB, 76, 0, 160, 20, 300, 0, 32),
+    ("cell2location", "cuda"): Bytes(1.0 * GIB, 82, 0, 160, 20, 300, 0, 32),
 }
 _HOST_BYTES_BESIDE_A_GPU = {
-    "fused": Bytes(4 * GIB, 0, 80, 0, 160, 72, 16),
-    "cell2location": Bytes(4 * GIB, 20, 80, 0, 160, 0, 16),
+    "fused": Bytes(4 * GIB, 0, 20, 80, 0, 160, 72, 16),
+    "cell2location": Bytes(4 * GIB, 20, 0, 80, 0, 160, 0, 16),
 }
 
 # CPU figures are for two cores; CUDA's are estimates.
 _SECONDS: dict[tuple[str, Device], Seconds] = {
-    ("fused", "cpu"): Seconds(0.015, 2.5e-9, 60e-9),
-    ("fused", "cuda"): Seconds(0.015, 0.1e-9, 1e-9),
+    ("fused", "cpu"): Seconds(0.008, 1.4e-9, 7e-9, 100e-9),
+    ("fused", "cuda"): Seconds(0.015, 0.1e-9, 1e-9, 5e-9),
     ("cell2location", "cpu"): Seconds(0.04, 150e-9, 60e-9),
     ("cell2location", "cuda"): Seconds(0.04, 2e-9, 1e-9),
 }
@@ -83,25 +112,23 @@ _USUAL_FUSED_STEPS = 1500  # measured fits take from 750 to 2,400
 
 
 def device_bytes(engine: str, device: Device, shape: Shape) -> int:
-    return _DEVICE_BYTES[engine, device].of(shape)
+    return _DEVICE_BYTES[engine, device].of(shape, engine)
 
 
 def host_bytes(engine: str, device: Device, shape: Shape) -> int:
     launcher = GIB if shape.ranks > 1 else 0
-    return launcher + (_DEVICE_BYTES[engine, device] if device == "cpu" else _HOST_BYTES_BESIDE_A_GPU[engine]).of(shape)
+    sizes = _DEVICE_BYTES[engine, device] if device == "cpu" else _HOST_BYTES_BESIDE_A_GPU[engine]
+    return launcher + sizes.of(shape, engine)
 
 
 def minutes(engine: str, device: Device, shape: Shape, max_steps: int | None) -> float:
-    seconds, counts = _SECONDS[engine, device], float(shape.spots * shape.genes)
+    seconds, entries = _SECONDS[engine, device], float(shape.genes)
     if engine == "fused":
         steps = min(_USUAL_FUSED_STEPS, max_steps or _USUAL_FUSED_STEPS)
-        counts *= max(1, shape.types / 30)
+        entries = _entries_read(shape) * max(1, shape.types / 30)
     else:
         steps = max_steps or STOCK_STEPS
-    shared_out = seconds.per_count * counts + seconds.per_spot_latent * shape.spot_latents
-    step = seconds.fixed + shared_out / (shape.ranks if device == "cuda" else 1)
+    shared_out = seconds.per_count * shape.spots * entries + seconds.per_spot_latent * shape.spot_latents
+    step = seconds.fixed + seconds.per_section_and_gene * shape.sections * shape.genes
+    step += shared_out / (shape.ranks if device == "cuda" else 1)
     return round((_START_SECONDS + steps * step) / 60, 1)
-
-
-def is_sparse(spots: int, genes: int, density: float) -> bool:
-    return density < 0.05 and genes >= 1000 and spots >= 1000
