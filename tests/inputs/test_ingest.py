@@ -8,6 +8,7 @@ from scipy import sparse
 from spotatlas.config import Spots
 from spotatlas.inputs.matrices.count_scan import CountScan
 from spotatlas.inputs.matrices.tiles import TILE_ENTRIES, DenseMatrix, SparseMatrix
+from spotatlas.inputs.sections import ingest as ingesting
 from spotatlas.inputs.sections.ingest import ingest_combined
 from spotatlas.inputs.sections.spool import Spool
 from spotatlas.inputs.sections.store import SectionStore
@@ -140,6 +141,17 @@ def test_the_problems_of_all_sections_come_together(tmp_path):
         assert problem.startswith(f"  - Section '{name}': ")
         assert cause in problem
     assert list((tmp_path / "store").iterdir()) == []
+
+
+@pytest.mark.parametrize("limit", ["_LARGE_POSITIONS", "_LARGE_H5AD", None])
+def test_large_sections_are_read_one_at_a_time(tmp_path, monkeypatch, limit):
+    shared = []
+    monkeypatch.setattr(ingesting, "in_threads", lambda read, tasks: shared.extend(tasks) or map(read, tasks))
+    if limit:
+        monkeypatch.setattr(ingesting, limit, 10)
+    paths = {"a": write_run(tmp_path / "a", SLIDE), "b": save(as_anndata(make_slide(1)), tmp_path / "b.h5ad")}
+    assert ingest(tmp_path, paths).names == ["a", "b"]
+    assert len(shared) == (0 if limit else 2)
 
 
 def test_a_copied_section_gets_a_warning(tmp_path):

@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,7 @@ from spotatlas.core.files import write_json, writing
 from spotatlas.core.messages import choices, counted, listing
 from spotatlas.core.stage import stage
 from spotatlas.core.threads import in_threads
+from spotatlas.core.units import MIB
 from spotatlas.inputs.genes.names import shown_names
 from spotatlas.inputs.genes.unmeasured import blank_note
 from spotatlas.inputs.matrices.count_scan import CountScan
@@ -36,6 +37,8 @@ from spotatlas.inputs.tables.section_table import check_rows
 
 Described = tuple[str, list[str]]
 """The path of `section_table`, and the sections that it names."""
+
+_LARGE_POSITIONS, _LARGE_H5AD = 2 * MIB, 200 * MIB  # files of some hundred thousand spots, as from Visium HD
 
 
 @stage
@@ -66,15 +69,17 @@ def ingest_sheet(
             with task.intake.collecting(f"Section '{name}': "):
                 if is_h5ad(path) or is_rds(path):
                     task.opening = open_single(path, name=name, assay=assay, spots=spots)
+                    task.is_large = is_rds(path) or _exceeds(path, _LARGE_H5AD)
                 else:
                     layout = locate(path, bin_um=spots.hd_bin_um, segmented=spots.segmented)
                     if layout.aggregation:
                         aggregated.setdefault(layout.aggregation.resolve(), (layout, {}))[1][name] = assay
                         continue
                     task.path, task.opening = layout.matrix, open_run(layout, {name: assay})
+                    task.is_large = _exceeds(layout.positions, _LARGE_POSITIONS)
                 task.first_user = first_use.setdefault(task.path.resolve(), name)
-        # An R object's tables are held whole, and the job's memory allows for one.
-        each = map if any(is_rds(task.path) for task in tasks) else in_threads
+        # A section's tables are held whole, and the job's memory allows for one large section or R object.
+        each = map if any(task.is_large for task in tasks) else in_threads
         for branch in list(each(_Task.run, tasks)):
             intake.join(branch)
         for layout, assays in aggregated.values():
@@ -103,6 +108,12 @@ def ingest_combined(
         intake.add(source)
 
 
+def _exceeds(path: Path | None, n_bytes: int) -> bool:
+    with suppress(OSError):  # its reader has the message
+        return path is not None and path.stat().st_size > n_bytes
+    return False
+
+
 @dataclass
 class _Task:
     """One row of the sample sheet."""
@@ -112,6 +123,7 @@ class _Task:
     path: Path
     opening: AbstractContextManager[Source] | None = None  # None if it was not found, or is read with other rows
     first_user: str = ""  # of its path
+    is_large: bool = False
 
     def run(self) -> "_Intake":
         if self.opening:
