@@ -1,6 +1,7 @@
 import os
 import threading
 import time
+import warnings
 
 import pytest
 
@@ -47,6 +48,26 @@ def test_only_a_few_items_are_taken_ahead():
 def test_an_error_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         list(in_threads(lambda number: 1 / number, range(-20, 20)))
+
+
+def test_workers_leave_the_callers_warnings_as_they_were():
+    first_is_in, second_is_in, first_is_out = (threading.Event() for _ in range(3))
+
+    def overlap(is_first):
+        if is_first:
+            with warnings.catch_warnings(action="ignore"):
+                first_is_in.set()
+                assert second_is_in.wait(30)
+            first_is_out.set()
+        else:
+            assert first_is_in.wait(30)
+            with warnings.catch_warnings():
+                second_is_in.set()
+                assert first_is_out.wait(30)
+
+    before = list(warnings.filters)
+    list(in_threads(overlap, [True, False]))
+    assert warnings.filters == before
 
 
 def test_a_worker_starts_no_more_threads():

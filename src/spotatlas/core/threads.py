@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -43,7 +44,8 @@ def in_threads(function: Callable[[Item], Answer], items: Iterable[Item]) -> Ite
     if is_single or n_threads == 1 or threading.current_thread().name.startswith(_NAME):
         yield from map(function, items)
         return
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(n_threads, _NAME) as pool:
+    # Libraries set filters of warnings for a moment. Two threads that do so at once can leave one set for good.
+    with warnings.catch_warnings(), threadpool_limits(1, "blas"), ThreadPoolExecutor(n_threads, _NAME) as pool:
         waiting: deque[Future[Answer]] = deque()
         try:
             for item in items:
