@@ -6,11 +6,9 @@ import gc
 import io
 from contextlib import contextmanager, redirect_stderr, suppress
 
-from snakemake.scheduling.job_scheduler import JobScheduler
-
 from spotatlas.runtime.shortages import Shortages
 from spotatlas.runtime.takeover import recorded_run, take_over
-from spotatlas.runtime.timers import cancel_timers
+from spotatlas.runtime.timers import cancel_scheduler_timers
 from spotatlas.runtime.wrapping import within
 
 
@@ -41,7 +39,7 @@ def execution(*, executor_plugin, **_):
             executor_plugin = copy.copy(executor_plugin)
             executor_plugin.executor = watchful(executor_plugin.executor, run, shortages)
         yield dict(executor_plugin=executor_plugin)
-    cancel_timers(JobScheduler.__module__)  # its last one would keep the process for another second
+    cancel_scheduler_timers()  # the last one would keep the process for another second
 
 
 workflow.execute = within(execution, workflow.execute)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 from snakemake.scheduling.job_scheduler import JobScheduler
 
-from spotatlas.runtime.timers import cancel_timers
+from spotatlas.runtime.timers import cancel_scheduler_timers
 
 
 def test_only_the_schedulers_timer_is_cancelled():
@@ -12,6 +12,6 @@ def test_only_the_schedulers_timer_is_cancelled():
     (schedulers,) = set(threading.enumerate()) - before
     another = threading.Timer(30, print)
     another.start()
-    cancel_timers(JobScheduler.__module__)
+    cancel_scheduler_timers()
     assert [timer.finished.is_set() for timer in (schedulers, another)] == [True, False]
     another.cancel()
