@@ -18,7 +18,7 @@ def test_backgrounds_are_large_if_sections_hold_counts_that_no_type_explains(tmp
     sections = [section.counts.toarray() for section in clean.sections]
     soups = [rng.poisson(ambient * each.mean(0) * rng.gamma(0.5, 2, 300), each.shape) for each in sections]
     matrices = {i: sparse.csr_matrix(each + soup) for i, (each, soup) in enumerate(zip(sections, soups, strict=True))}
-    problem = pose(matrices, clean.signatures, priors=priors, max_steps=450)
+    problem = pose(matrices, clean.signatures, priors=priors)
 
     sites = load_engine("fused")(problem, Hardware("cpu"), tmp_path / "fit.pt").sites
 
