@@ -50,7 +50,8 @@ def simulate(
 
 def time_sampled(likelihood: Likelihood, factors: Factors) -> float:
     estimate = Estimate(likelihood, Sampling(likelihood.counts, factors.amounts.shape[1]), with_genes=True)
-    estimate.anchor(factors)
+    if not likelihood.counts.layout.is_sparse:
+        estimate.anchor(factors)
 
     def pair_of_steps() -> None:
         estimate.resample(np.random.default_rng(0), with_value=False)

@@ -58,7 +58,7 @@ def test_the_seed_and_the_threads_settle_every_bit(tmp_path):
 def test_a_resumed_fit_gives_the_undisturbed_answer(fit, monkeypatch, caplog, engine):
     from spotatlas.engine.progress import Checkpoint
 
-    monkeypatch.setattr("spotatlas.engine.large_background._MOST_MISFIT", 0)
+    monkeypatch.setattr("spotatlas.engine.large_background._MOST_MISFIT", -1)
     problem, _ = simulated(max_steps=330 if engine == "fused" else 12)
     whole = fit(problem, engine, "whole")
     save, saves = Checkpoint.save, []

@@ -20,7 +20,8 @@ def test_the_errors_of_samples_average_out(is_sparse):
     case, generator = problem((300, 7, 170), 900, 4, is_sparse=is_sparse), np.random.default_rng(0)
     likelihood, factors = case.on("numba")
     estimate = Estimate(likelihood, Sampling(likelihood.counts, 4), with_genes=True)
-    estimate.anchor(moved(factors, 0.3))
+    if not is_sparse:
+        estimate.anchor(moved(factors, 0.3))
     sweeps = []
     for _ in range(400):
         estimate.resample(generator, with_value=True)

@@ -42,7 +42,7 @@ class TrainingRecord:
     kernel: str = ""
     steps: int = 0
     converged: bool | None = None  # None: the schedule had no stopping rule
-    setbacks: int = 0  # times that a non-finite step was undone
+    setbacks: int = 0  # times that steps that diverged were undone
     seconds: float = 0.0  # of training, over all attempts
     peak_bytes: int = 0  # on the training device
     loss_steps: list[int] = field(default_factory=list)

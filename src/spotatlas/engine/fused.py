@@ -37,8 +37,10 @@ def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, ranks: Ran
         kernel = shard.likelihood.kernel.name
         sizes = len(shard.counts.table), *problem.signatures.shape
         log.info("%d spots x %d genes x %d types, with the %s kernel", *sizes, kernel)
+        if shard.counts.layout.is_sparse:
+            log.info("The counts are sparse, so only their non-zeros are kept.")
         schedule = Schedule(problem.max_steps) if problem.max_steps else Schedule()
-        schedule, seconds = train(shard, schedule, ranks, Checkpoint(checkpoint))
+        schedule, seconds = _train(problem, shard, schedule, Checkpoint(checkpoint))
         log.info("%d steps took %d passes over all counts", schedule.step, schedule.passes)
         peak = ranks.sum(torch.tensor(peak_bytes(device), device=device))
         whole = shard.gather()
@@ -64,9 +66,9 @@ def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, ranks: Ran
     return Fit(problem.frozen | sites, record)
 
 
-def train(shard: Shard, schedule: Schedule, ranks: Ranks, checkpoint: Checkpoint) -> tuple[Schedule, float]:
+def _train(problem: Problem, shard: Shard, schedule: Schedule, checkpoint: Checkpoint) -> tuple[Schedule, float]:
     """Return the finished schedule, and the seconds of training over all attempts."""
-    earlier_seconds = 0.0
+    earlier_seconds, ranks = 0.0, shard.ranks
     if saved := checkpoint.load():
         schedule, earlier_seconds = Schedule(**saved["schedule"]), saved["seconds"]
         shard.take_up(saved.pop("state"))
@@ -79,7 +81,7 @@ def train(shard: Shard, schedule: Schedule, ranks: Ranks, checkpoint: Checkpoint
         return {"step": schedule.step, "schedule": asdict(schedule), "seconds": seconds, "state": state}
 
     while window := schedule.next_window():
-        settle_background(shard, schedule)
+        settle_background(problem, shard, schedule)
         measured = take_steps(shard, schedule, window)
         # The one wait for the device in a window, and one decision for all ranks.
         is_broken = ~shard.is_finite()

@@ -39,10 +39,6 @@ class MappingModel:
         numbers = 1, 3, 9, 10, 10 / problem.detection_mean, self._hyper.background_rate
         self._numbers = torch.tensor(numbers, dtype=torch.float32, device=device).unbind()
 
-    @property
-    def allows_background(self) -> bool:
-        return self._problem.priors == "cell2location" and "s_g_gene_add" not in self._problem.frozen
-
     def shared_priors(self, draw: Mapping[str, Tensor]) -> Priors:
         one, three, nine, ten, detection_rate, background_rate = self._numbers
         gene_shape, ambient_shape = draw["m_g_alpha_e_inv"] ** -2, draw["s_g_gene_add_alpha_e_inv"] ** -2

@@ -40,7 +40,7 @@ class Schedule:
     step: int = 0  # how many have been taken
     setbacks: int = 0
     doublings: int = 0  # of the samples that a step reads
-    noise: float = 0  # that they added in the last window
+    noise: float = 0  # that they added when they were last judged
     passes: int = 0  # over all counts
     hold: int | None = None  # where the first phase ended
     converged: bool = False
@@ -91,7 +91,7 @@ class Schedule:
         self.losses += losses.values()
         self.window_losses.append(median(losses.values()))
         self.last_losses.append(losses[window.stop])
-        lasting_noise, self.noise = min(noise, self.noise), noise  # one extreme draw says little
+        lasting_noise, self.noise = min(noise, self.noise), noise or self.noise  # one extreme draw says little
         if lasting_noise > _MOST_NOISE and self.step >= _NOISE_COUNTS_FROM:
             self.doublings += 1
         elif self.hold is None and self.step >= _LEAST_HOLD:

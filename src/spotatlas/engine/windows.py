@@ -7,14 +7,15 @@ from torch import Tensor
 from spotatlas.engine.kernels.estimate import Estimate, noise_added
 from spotatlas.engine.kernels.sampling import Sampling
 from spotatlas.engine.kernels.sweep import Factors, Sweep, Wanted
-from spotatlas.engine.schedule import LOSS_EVERY, Schedule
+from spotatlas.engine.schedule import LOSS_EVERY, WINDOW, Schedule
 from spotatlas.engine.shard import Shard
 
 _EARLY_ANCHORS = (10, 20, 34)  # the first steps move far
+_JUDGED_IN_DECAY = 4  # one window in so many
 
 
 class Measured(NamedTuple):
-    """On this rank. The last loss is exact while the rate is held, and at the end of the fit."""
+    """On this rank. The last loss is exact if the samples were judged."""
 
     losses: dict[int, Tensor]  # by step
     noise: Tensor  # that sampling added to the last step's gradients; 0 if that step had no sample to judge
@@ -35,11 +36,13 @@ def take_steps(shard: Shard, schedule: Schedule, window: range) -> Measured:
         added.copy_(noise_added(estimate(factors, wanted), exact, factors, wanted))
         return exact
 
-    is_judged = schedule.hold is None or window.stop == schedule.n_steps
+    is_judged = (
+        schedule.hold is None or window.stop // WINDOW % _JUDGED_IN_DECAY == 0 or window.stop == schedule.n_steps
+    )
     for step, noise in zip(window, shard.noise(window.start, schedule.setbacks), strict=False):
         likelihood = None
         if sampling.saves_time:
-            if not sampling.is_sparse and (step == window.start or step in _EARLY_ANCHORS):
+            if not shard.counts.layout.is_sparse and (step == window.start or step in _EARLY_ANCHORS):
                 estimate.anchor(shard.means())
                 passes += 1
             if noise.sign > 0 or step in _EARLY_ANCHORS:

@@ -23,10 +23,9 @@ class Estimate:
         self._anchor: tuple[Factors, Sweep] | None = None
 
     def anchor(self, factors: Factors) -> None:
-        if not self.sampling.is_sparse:
-            laid_out = self._likelihood.lay_out(factors)
-            self._anchor = laid_out, Sweep.zeros(laid_out)
-            self._add(self._anchor[1], laid_out, self.sampling.others, Wanted(genes=self._with_genes))
+        laid_out = self._likelihood.lay_out(factors)
+        self._anchor = laid_out, Sweep.zeros(laid_out)
+        self._add(self._anchor[1], laid_out, self.sampling.others, Wanted(genes=self._with_genes))
 
     def resample(self, generator: np.random.Generator, *, with_value: bool) -> None:
         """`with_value` says whether any step on this sample will want it."""

@@ -35,7 +35,7 @@ def _run(runs: tl.tensor, number: tl.tensor) -> tuple[tl.tensor, ...]:
     return tl.load(run), tl.load(run + 1), tl.load(run + 2), tl.load(run + 3)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["n_tiles"])
 def over_genes(
     table: tl.tensor,
     signatures: tl.tensor,
@@ -83,7 +83,7 @@ def over_genes(
     tl.atomic_add(d_detection + spot, tl.sum(d_y, 1) * stride, is_spot, sem="relaxed")
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["n_tiles"])
 def over_spots(
     table: tl.tensor,
     signatures: tl.tensor,

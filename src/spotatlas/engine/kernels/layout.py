@@ -54,6 +54,10 @@ class GeneLayout:
     importance: np.ndarray  # of each tile of genes
     dense_tiles: int
 
+    @property
+    def is_sparse(self) -> bool:
+        return self.dense_tiles < len(self.importance)
+
     @classmethod
     def dense(cls, tally: GeneTally, signatures: np.ndarray) -> Self:
         """A gene matters by its leverage: the share of some direction's information that it holds."""

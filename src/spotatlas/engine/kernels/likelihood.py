@@ -48,7 +48,7 @@ class Likelihood:
         laid_out = self.lay_out(factors)
         out = table_terms(laid_out, wanted)
         self.kernel.add_listed(out, laid_out, wanted)
-        if self.counts.table.shape[1] < len(laid_out.level):
+        if self.counts.layout.is_sparse:
             self._subtract_means(out, laid_out)
         if wanted.genes:
             out = Sweep(*out[:3], *(gradient.index_select(-1, self._column) for gradient in out[3:]))

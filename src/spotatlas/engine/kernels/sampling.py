@@ -28,15 +28,11 @@ class Sampling:
     n_types: int
     doublings: int = 0
 
-    @property
-    def is_sparse(self) -> bool:
-        return self.counts.layout.dense_tiles < len(self.counts.layout.importance)
-
     @cached_property
     def _chances(self) -> np.ndarray:
         """Of each tile to be read in a step."""
         importance, held = self.counts.layout.importance, self.counts.layout.dense_tiles
-        if self.is_sparse:
+        if self.counts.layout.is_sparse:
             return np.append(np.ones(held), _in_proportion(importance[held:], _ZERO_TILES * 2**self.doublings))
         n_tiles = max(_DENSE_TILES, round(_TILES_PER_TYPE * self.n_types))
         return _in_proportion(importance, n_tiles * 2**self.doublings)
