@@ -2,7 +2,7 @@
 
 import os
 
-# Idle OpenMP threads spin for milliseconds by default, which makes a fit several times slower on a busy machine.
-os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+# Idle OpenMP threads spin for milliseconds by default, on the cores that the kernels' own threads need.
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 # Huge pages spare a large fit most of its page faults, and of its misses when it reads a sample of the counts.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

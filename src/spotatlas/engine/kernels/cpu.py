@@ -1,5 +1,6 @@
 """The CPU kernel: it shares the spots out among the threads, which run cpu_table.py and cpu_list.py."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from itertools import pairwise
 
@@ -71,8 +72,8 @@ def _by_section(
 
     def work(start: int, stop: int) -> tuple[float, int, np.ndarray]:
         # The thread before may share this one's first section, so that section's sums are kept apart.
-        total, leading, apart = 0.0, int(np.searchsorted(ends, start, "right")), np.zeros((3, len(level)), np.float32)
-        for section in range(leading, int(np.searchsorted(ends, stop)) + 1):
+        total, leading, apart = 0.0, bisect_right(ends, start), np.zeros((3, len(level)), np.float32)
+        for section in range(leading, bisect_left(ends, stop) + 1):
             first, n_spots, stride = rows[section]
             skipped, left_over = max(0, start - ends[section] + n_spots), max(0, ends[section] - stop)
             sums = apart[1:] if section == leading else (d_ambient[section], d_dispersion[section])
