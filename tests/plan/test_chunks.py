@@ -47,7 +47,7 @@ def test_the_plan_takes_the_fewest_chunks_that_fit(gib):
 
 
 def test_several_gpus_count_their_memory_together():
-    budget, four = Budget("cuda", 16, "stated"), Shape(**vars(ATLAS) | {"ranks": 4})
+    budget, four = Budget("cuda", 10, "stated"), Shape(**vars(ATLAS) | {"ranks": 4})
     assert [
         fewest_chunks(shape, assay="a", budget=budget, engine="fused", max_spots=None) for shape in (ATLAS, four)
     ] == [2, 1]
@@ -79,8 +79,13 @@ def test_memory_is_stated_or_assumed_under_slurm_and_else_detected_once(tmp_path
 
 @pytest.mark.parametrize(
     ("shape", "measured_step"),
-    [(Shape(4000, 12_000, 30, 1, 0), 0.130), (Shape(13_597, 1218, 9, 36, 0), 0.081)],
-    ids=["many genes", "few genes"],
+    [
+        (Shape(4000, 12_000, 30, 1, 0), 0.015),
+        (Shape(100_000, 12_000, 30, 25, 0), 0.217),
+        (Shape(400_000, 12_000, 30, 1, 0, density=0.01), 0.55),
+    ],
+    ids=["one section", "many sections", "sparse"],
 )
 def test_the_expected_time_is_a_little_above_that_of_the_benchmarks(shape, measured_step):
-    assert 1 < 60 * minutes("fused", "cpu", shape, max_steps=1000) / (1000 * measured_step) < 1.7
+    longer, shorter = (minutes("fused", "cpu", shape, max_steps=steps) for steps in (1001, 1))
+    assert 1 < 60 * (longer - shorter) / (1000 * measured_step) < 1.7

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from spotatlas.core.digests import digest, file_digest
 from spotatlas.core.lognormal import LogNormal
+from spotatlas.core.threads import in_threads
 from spotatlas.engine.fit import Fit, installed_versions
 
 
@@ -43,8 +44,8 @@ class Problem:
 
     def fingerprint(self) -> str:
         """Differs if any field differs, down to a single count."""
-        counts = [[digest(b.indptr, b.indices, b.data) for b in section.blocks()] for section in self.sections]
-        return digest(vars(self) | {"sections": counts})
+        counts = in_threads(lambda each: [digest(b.indptr, b.indices, b.data) for b in each.blocks()], self.sections)
+        return digest(vars(self) | {"sections": list(counts)})
 
 
 @cache

@@ -1,7 +1,8 @@
 """One rank's spots with the model, the guide's parameters and their optimisers. With one rank, that is the chunk."""
 
 from collections.abc import Callable, Iterator, Mapping
-from itertools import chain
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from spotatlas.core.lognormal import LogNormal
+from spotatlas.core.threads import in_threads
 from spotatlas.engine.adam import Adam
 from spotatlas.engine.block import Block, before_softplus
 from spotatlas.engine.elbo import Draw, Priors, loss_and_gradients
@@ -205,10 +207,14 @@ def _own_counts(problem: Problem, device: torch.device, ranks: Ranks) -> Counts:
             start += block.shape[0]
 
     n_genes = len(problem.signatures)
-    tally = GeneTally.of(chain.from_iterable(section.blocks() for section in problem.sections), n_genes)
+    tally = reduce(add, in_threads(lambda section: GeneTally.of(section.blocks(), n_genes), problem.sections))
     if is_sparse(tally.n_spots, n_genes, tally.density.mean()):
         layout = GeneLayout.sparse(tally)
     else:
         layout = GeneLayout.dense(tally, problem.signatures)
     sizes = np.diff([len(range(ranks.rank, start, ranks.size)) for start in starts]).tolist()
-    return Counts(map(own_blocks, problem.sections, starts), sizes=sizes, layout=layout, device=device)
+    sections = map(own_blocks, problem.sections, starts)
+    # A new thread knows no current GPU, and would open the first.
+    return Counts(
+        sections, sizes=sizes, layout=layout, device=device, mapper=in_threads if device.type == "cpu" else map
+    )

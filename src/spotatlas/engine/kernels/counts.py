@@ -1,6 +1,8 @@
 """The counts of a chunk as they stay on the training device: a table of single bytes, and a list of the rest."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from typing import Any
 
 import numba
 import numpy as np
@@ -29,6 +31,7 @@ class Counts:
         sizes: Sequence[int],
         layout: GeneLayout,
         device: torch.device,
+        mapper: Callable[[Any, Any], Iterable[Any]] = map,  # of the sections, which may be stored side by side
     ) -> None:
         self.layout, self.device, self.n_genes = layout, device, len(layout.order)
         self.starts = np.cumsum([0, *sizes])
@@ -37,11 +40,10 @@ class Counts:
         self._column = np.argsort(layout.order).astype(np.int32)
 
         self.totals = torch.zeros((len(sizes), self.n_genes), device=device)
-        listed: list[tuple[Array, ...]] = []
-        tallies = [self._store_section(blocks, section, listed) for section, blocks in enumerate(sections)]
+        tallies, listed = zip(*mapper(lambda each: self._store_section(*each), list(enumerate(sections))), strict=True)
         slot, count, occurrences = np.hstack(tallies)
         self.histogram = Histogram(slot, count, occurrences, device)
-        lengths, genes, counts = map(np.concatenate, zip(*listed, strict=True))
+        lengths, genes, counts = map(np.concatenate, zip(*chain(*listed), strict=True))
         self.listed_starts = torch.as_tensor(np.append(0, lengths.cumsum()), device=device)
         self.listed_genes = torch.as_tensor(genes, device=device)
         self.listed_counts = torch.as_tensor(counts, device=device)
@@ -52,9 +54,9 @@ class Counts:
         spots = np.column_stack([self.starts[:-1], sizes, np.ones_like(sizes)])
         return Part(spots, np.arange(n_tiles), np.ones(n_tiles, np.float32))
 
-    def _store_section(self, blocks: Iterable[SparseRows], section: int, listed: list[tuple[Array, ...]]) -> Array:
-        """Return three rows: a slot of the histogram, a count, and how often it occurs there."""
-        start = self.starts[section]
+    def _store_section(self, section: int, blocks: Iterable[SparseRows]) -> tuple[Array, list[tuple[Array, ...]]]:
+        """Return three rows (a slot of the histogram, a count, and how often it occurs there) and each block's list."""
+        start, listed = self.starts[section], []
         common, rare = np.zeros((self.n_genes, _COMMON_COUNTS), np.int32), [np.empty(0, np.int64)]
         for block in blocks:
             rows = np.zeros((len(block.indptr) - 1, self.table.shape[1]), np.uint8)
@@ -69,10 +71,10 @@ class Counts:
         tally = np.hstack([np.stack([gene, count, common[gene, count]]), of_rare])
         self.totals[section] = torch.from_numpy(np.bincount(tally[0], tally[1] * tally[2], self.n_genes))
         tally[0] += section * self.n_genes
-        return tally[:, tally[1] > 1]
+        return tally[:, tally[1] > 1], listed
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def _store(
     indptr: Array, genes: Array, counts: Array, column: Array, rows: Array, common: Array
 ) -> tuple[Array, Array, Array, Array]:

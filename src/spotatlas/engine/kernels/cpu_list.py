@@ -102,14 +102,16 @@ def sweep_list(
                     values = values + load(products, 0)
             value += total(values)
             for i in range(n):
-                place, at, d_mu = own[i] >> _SPOT_BITS, (own[i] & (BLOCK_SPOTS - 1)) * wide, load_splat(d_mus, i)
+                key, d_mu = own[u64(i)], load_splat(d_mus, i)
+                place, at = key >> _SPOT_BITS, (key & (BLOCK_SPOTS - 1)) * wide
                 for f in range(len(offsets)):
                     lanes = f * LANES
                     store(d_z, at + lanes, load(d_z, at + lanes) + d_mu * load(expression, place * wide + lanes))
                 if with_genes:
-                    sums[u64(4 * place)] += shares[i]
-                    sums[u64(4 * place + 1)] += d_mus[i] * z[u64(at + n_types)]
-                    sums[u64(4 * place + 2)] += pairs[i]
+                    j = u64(i)
+                    sums[u64(4 * place)] += shares[j]
+                    sums[u64(4 * place + 1)] += d_mus[j] * z[u64(at + n_types)]
+                    sums[u64(4 * place + 2)] += pairs[j]
         for spot in range(top, bottom):
             at, row = (spot - top) * wide, spot * n_types
             for f in range(0, wide, LANES):

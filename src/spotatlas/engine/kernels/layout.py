@@ -24,8 +24,7 @@ class SparseRows(Protocol):
 @dataclass(frozen=True)
 class GeneTally:
     n_spots: int
-    mean: np.ndarray  # of each gene's counts
-    density: np.ndarray  # each gene's share of non-zeros
+    sums: np.ndarray  # each gene's total, and its number of non-zeros
 
     @classmethod
     def of(cls, blocks: Iterable[SparseRows], n_genes: int) -> Self:
@@ -33,7 +32,18 @@ class GeneTally:
         for block in blocks:
             _tally(*as_int32(block), sums)
             n_spots += len(block.indptr) - 1
-        return cls(n_spots, *(sums.T / max(1, n_spots)))
+        return cls(n_spots, sums)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.n_spots + other.n_spots, self.sums + other.sums)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.sums[:, 0] / max(1, self.n_spots)
+
+    @property
+    def density(self) -> np.ndarray:
+        return self.sums[:, 1] / max(1, self.n_spots)
 
 
 def as_int32(block: SparseRows) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +51,7 @@ def as_int32(block: SparseRows) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(block.indices, np.int32), np.asarray(block.data, np.int32)
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, nogil=True)
 def _tally(genes: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> None:
     for i in range(len(genes)):
         sums[genes[i], 0] += counts[i]

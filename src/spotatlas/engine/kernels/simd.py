@@ -146,10 +146,11 @@ def totals(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = _address(context, builder, signature, args, _FLOATS)
         rows = [builder.load(builder.gep(first, [_INT(row)]), typ=_FLOATS, align=4) for row in range(LANES)]
-        halves = [_INTS(list(range(odd, 2 * LANES, 2))) for odd in (0, 1)]
-        while len(rows) > 1:
-            pairs = zip(rows[::2], rows[1::2], strict=True)
-            rows = [builder.fadd(*(builder.shuffle_vector(*pair, half) for half in halves)) for pair in pairs]
+        while half := len(rows) // 2:  # the widest exchange first, as it has the most rows and costs no shuffle
+            lower = [lane + (LANES - half if lane & half else 0) for lane in range(LANES)]
+            orders = _INTS(lower), _INTS([place + half for place in lower])
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.fadd(*(builder.shuffle_vector(*pair, order) for order in orders)) for pair in pairs]
         return rows[0]
 
     return _vector(array, types.intp), emit
