@@ -1,10 +1,16 @@
 """200 sections of 2,500 spots x 12,000 genes through to the report, with 10 training steps."""
 
+import argparse
+
 from benchmarks.datasets import many_sections
 from benchmarks.harness import Project
 from spotatlas.engine.fit import Fit
 
-settings = {"mapping": {"cells_per_spot": 8, "max_steps": 10}, "chunking": {"memory_gb": 9}}
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--memory-gb", type=float, default=9, help="what one training job may use")
+options = parser.parse_args()
+
+settings = {"mapping": {"cells_per_spot": 8, "max_steps": 10}, "chunking": {"memory_gb": options.memory_gb}}
 project = Project("scale", many_sections(200, 2500) | settings)
 seconds = project.run("all")
 print((project.folder / "results/plan.txt").read_text())
