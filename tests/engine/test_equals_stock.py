@@ -107,9 +107,9 @@ def expected_elbo(model, args, parameters, normals):
 @pytest.mark.parametrize(("kernel", "priors"), [*((name, "cell2location") for name in KERNELS), ("numba", "tuned")])
 def test_mapping(kernel, priors):
     from spotatlas.engine.kernels.likelihood import Likelihood
-    from spotatlas.engine.mapping_model import PLACES_IN_A_ROW
     from spotatlas.engine.ranks import Ranks
     from spotatlas.engine.shard import Shard
+    from spotatlas.engine.spatial_model import PLACES_IN_A_ROW
 
     problem, _ = simulated(detection_alpha=np.array([20, 200, 50], np.float32), priors=priors)
     kernel_class, device = KERNELS[kernel]()

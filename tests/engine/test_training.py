@@ -7,6 +7,7 @@ import torch
 
 from benchmarks.measures import correlation, proportions
 from spotatlas.core.errors import UserError
+from spotatlas.core.units import GIB
 from spotatlas.engine.fit import SECTION_SITES, SPOT_SITES
 from spotatlas.engine.interface import Hardware, load_engine
 from tests.engine.problems import InMemory, simulated
@@ -40,6 +41,12 @@ def test_a_fit_recovers_the_truth_and_logs_its_device_and_progress(fit, caplog):
 def test_max_steps_cuts_a_fit_short_and_says_so(fit, max_steps):
     record = fit(simulated(max_steps=max_steps)[0]).record
     assert (record.steps, record.loss_steps[-1], record.converged) == (max_steps, max_steps, False)
+
+
+@pytest.mark.parametrize("engine", ["fused", "cell2location"])
+def test_a_notebooks_own_data_do_not_count_as_the_fits_memory(fit, engine):
+    own = np.ones(2 * GIB, np.uint8)
+    assert 0 < fit(simulated(max_steps=2)[0], engine).record.peak_bytes < own.nbytes
 
 
 def test_the_seed_and_the_threads_settle_every_bit(tmp_path):

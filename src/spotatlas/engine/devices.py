@@ -10,9 +10,11 @@ import pynvml
 import torch
 
 from spotatlas.core.errors import UserError
+from spotatlas.core.units import GIB
 from spotatlas.engine.interface import Hardware
 
 log = logging.getLogger(__name__)
+_LIBRARY_BYTES = GIB
 _OLDEST_DRIVER = {"12": 525, "13": 580}  # for each major version of CUDA
 
 
@@ -78,6 +80,11 @@ def peak_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def bytes_of_the_caller(device: torch.device) -> int:
+    """Call before a fit. What the process has taken beyond its libraries, as a notebook may have, is not the fit's."""
+    return max(0, peak_bytes(device) - _LIBRARY_BYTES)
 
 
 @contextmanager

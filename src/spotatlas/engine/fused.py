@@ -10,7 +10,13 @@ import torch.nn.functional as F
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.lognormal import LogNormal
-from spotatlas.engine.devices import claim_device, describe_device, explaining_out_of_memory, peak_bytes
+from spotatlas.engine.devices import (
+    bytes_of_the_caller,
+    claim_device,
+    describe_device,
+    explaining_out_of_memory,
+    peak_bytes,
+)
 from spotatlas.engine.fit import Fit, TrainingRecord
 from spotatlas.engine.interface import Hardware, Problem
 from spotatlas.engine.large_background import settle_background
@@ -31,6 +37,7 @@ def fit(problem: Problem, hardware: Hardware, checkpoint: Path) -> Fit:
 
 def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, ranks: Ranks) -> Fit | None:
     device = claim_device(hardware, ranks.rank)
+    not_ours = bytes_of_the_caller(device)
     ranks.meet(device)
     with explaining_out_of_memory():
         shard = Shard(problem, device, ranks)
@@ -42,7 +49,7 @@ def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, ranks: Ran
         schedule = Schedule(problem.max_steps) if problem.max_steps else Schedule()
         schedule, seconds = _train(problem, shard, schedule, Checkpoint(checkpoint))
         log.info("%d steps took %d passes over all counts", schedule.step, schedule.passes)
-        peak = ranks.sum(torch.tensor(peak_bytes(device), device=device))
+        peak = ranks.sum(torch.tensor(peak_bytes(device) - not_ours, device=device))
         whole = shard.gather()
     if whole is None:
         return None

@@ -23,9 +23,9 @@ from spotatlas.engine.kernels.layout import GeneLayout, GeneTally
 from spotatlas.engine.kernels.likelihood import Likelihood
 from spotatlas.engine.kernels.spots import ABUNDANCE, BETAS, Given
 from spotatlas.engine.kernels.sweep import Factors, Sweep, Wanted
-from spotatlas.engine.mapping_model import PLACES_IN_A_ROW, MappingModel
 from spotatlas.engine.ranks import Ranks
 from spotatlas.engine.schedule import RATES, rate_group
+from spotatlas.engine.spatial_model import PLACES_IN_A_ROW, SpatialModel
 from spotatlas.plan.costs import is_sparse
 
 _FIRST_RAW = before_softplus(torch.tensor(0.1)).item()  # of every scale
@@ -47,7 +47,7 @@ class Shard:
         self._shared_weight = 1 / (ranks.size * problem.stands_for)
         self.counts, self.n_types = _own_counts(problem, device, ranks), problem.signatures.shape[1]
         self.likelihood = Likelihood(self.counts, problem.signatures, fastest_kernel)
-        self.model, self.signatures = MappingModel(problem, device), torch.tensor(problem.signatures, device=device)
+        self.model, self.signatures = SpatialModel(problem, device), torch.tensor(problem.signatures, device=device)
 
         sites = {
             name: (mean.log(), torch.full_like(mean, _FIRST_RAW)) for name, mean in self.model.shared_start().items()

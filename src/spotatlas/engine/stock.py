@@ -20,7 +20,13 @@ from scipy import sparse
 
 from spotatlas.config.fitting import STOCK_STEPS
 from spotatlas.core.errors import UserError
-from spotatlas.engine.devices import claim_device, describe_device, explaining_out_of_memory, peak_bytes
+from spotatlas.engine.devices import (
+    bytes_of_the_caller,
+    claim_device,
+    describe_device,
+    explaining_out_of_memory,
+    peak_bytes,
+)
 from spotatlas.engine.fit import Fit, TrainingRecord
 from spotatlas.engine.guide import Sites, posteriors
 from spotatlas.engine.interface import Hardware, Problem
@@ -135,6 +141,7 @@ def build_model(problem: Problem) -> Cell2location:
 
 def fit(problem: Problem, hardware: Hardware, checkpoint: Path) -> Fit:
     device = claim_device(hardware)
+    not_ours = bytes_of_the_caller(device)
     scvi.settings.seed = problem.seed
     model = build_model(problem)
     watcher = _train(model, device, problem.max_steps or STOCK_STEPS, Checkpoint(checkpoint))
@@ -145,7 +152,7 @@ def fit(problem: Problem, hardware: Hardware, checkpoint: Path) -> Fit:
         kernel="dense PyTorch",
         steps=n_steps,
         seconds=watcher.seconds,
-        peak_bytes=peak_bytes(device),
+        peak_bytes=peak_bytes(device) - not_ours,
         loss_steps=list(range(1, n_steps + 1, stride)),
         losses=watcher.losses[::stride],
     )

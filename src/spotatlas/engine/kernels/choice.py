@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from spotatlas.engine.kernels.counts import Counts
-from spotatlas.engine.kernels.spots import SpotPriors, Spots
+from spotatlas.engine.kernels.spots import SpotPriors, SpotSites
 from spotatlas.engine.kernels.sweep import TILE_GENES, Factors, Kernel, Part, Sweep, Wanted
 from spotatlas.engine.kernels.tiled import TiledKernel
 from spotatlas.engine.kernels.torch_spots import TorchSpots
@@ -29,7 +29,7 @@ def fastest_kernel(counts: Counts, signatures: Tensor) -> Kernel:
     return faster_of([kernel, TiledKernel(counts, signatures)], counts, signatures.shape[1])
 
 
-def spots_for(device: torch.device) -> Callable[[SpotPriors, int], Spots]:
+def spots_for(device: torch.device) -> Callable[[SpotPriors, int], SpotSites]:
     if device.type == "cpu":
         from spotatlas.engine.kernels.cpu_spots import CpuSpots
 

@@ -54,7 +54,7 @@ class SpotTerms(NamedTuple):
     d_detection_mean: Tensor  # spots
 
 
-class Spots(Protocol):
+class SpotSites(Protocol):
     def noise(self, generator: Any) -> Any:
         """Standard normals for all latent variables."""
 

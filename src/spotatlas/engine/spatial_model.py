@@ -32,7 +32,7 @@ PLACES_IN_A_ROW = {
 }
 
 
-class MappingModel:
+class SpatialModel:
     def __init__(self, problem: Problem, device: torch.device) -> None:
         self._problem, self._device = problem, device
         self._hyper = Hyperpriors.named(problem.priors, problem.cells_per_spot)
