@@ -36,3 +36,10 @@ def test_types_of_one_niche_form_a_group():
     np.testing.assert_allclose(shares.sum(axis=1), 1)
     assert (group_cells.argmax(axis=1) == niche).mean() > 0.99
     assert group_cells.sum() == pytest.approx(cells.sum(), rel=0.02)
+
+
+def test_a_large_atlas_keeps_each_spots_cells_in_its_own_row(monkeypatch):
+    monkeypatch.setattr("spotatlas.analysis.patterns.FACTORISED_SPOTS", 100)
+    cells = np.random.default_rng(0).gamma(2, 1, (450, 2)) @ [[3.0, 1, 0, 0], [0, 0, 1, 2]]
+    group_cells, _ = find_colocation(cells.copy(), n_factors=2, seed=0)
+    np.testing.assert_allclose(group_cells.sum(axis=1), cells.sum(axis=1), rtol=0.01)

@@ -11,6 +11,7 @@ from sklearn.neighbors import kneighbors_graph
 
 from spotatlas.analysis.sizes import CLUSTERED_SPOTS, FACTORISED_SPOTS, NEIGHBOURS
 from spotatlas.analysis.voting import by_nearest
+from spotatlas.core.threads import in_threads
 
 
 def find_regions(proportions: np.ndarray, *, resolution: float, seed: int) -> np.ndarray:
@@ -40,7 +41,8 @@ def find_colocation(cells: np.ndarray, *, n_factors: int | None, seed: int) -> t
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = NMF(n_factors, init="nndsvda", max_iter=300, random_state=seed)
         usual_weights = model.fit_transform(sample / scale).mean(axis=0, dtype=np.float64)
-        weights = model.transform(cells / scale)
+        blocks = np.array_split(cells / scale, -(-len(cells) // FACTORISED_SPOTS))
+        weights = np.vstack(list(in_threads(model.transform, blocks)))
     loadings = model.components_ * scale
     amounts = loadings.T * usual_weights
     order = np.argsort(-amounts.sum(axis=0))
