@@ -40,6 +40,8 @@ def test_types_of_one_niche_form_a_group():
 
 def test_a_large_atlas_keeps_each_spots_cells_in_its_own_row(monkeypatch):
     monkeypatch.setattr("spotatlas.analysis.patterns.FACTORISED_SPOTS", 100)
-    cells = np.random.default_rng(0).gamma(2, 1, (450, 2)) @ [[3.0, 1, 0, 0], [0, 0, 1, 2]]
+    amounts = np.random.default_rng(0).gamma(2, 1, (450, 2))
+    amounts[::3, 0] = amounts[1::3, 1] = 0  # so that the sample shows each group alone
+    cells = amounts @ [[3.0, 1, 0, 0], [0, 0, 1, 2]]
     group_cells, _ = find_colocation(cells.copy(), n_factors=2, seed=0)
     np.testing.assert_allclose(group_cells.sum(axis=1), cells.sum(axis=1), rtol=0.01)
