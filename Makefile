@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --dist loadgroup
 
-.PHONY: demo test test-quick test-install test-r test-spatialdata tutorial lint venv generate bench bench-accuracy bench-gpu bench-statistics
+.PHONY: demo test test-quick test-install test-r test-spatialdata tutorial lint venv generate bench bench-large bench-accuracy bench-gpu bench-statistics
 
 demo: venv
 	$(BIN)/spotatlas demo
@@ -69,8 +69,14 @@ bench: venv .venv-peers/installed
 	$(BIN)/python -m benchmarks.passes
 	$(BIN)/python -m benchmarks.regression
 
+bench-large: venv
+	$(BIN)/python -m benchmarks.scale --memory-gb 12
+	$(BIN)/python -m benchmarks.large hd
+	$(BIN)/python -m benchmarks.large million --priors cell2location --memory-gb 22
+
 bench-accuracy: venv .venv-peers/installed
 	$(BIN)/python -m benchmarks.accuracy --peers .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.order
 
 bench-statistics: venv
 	$(BIN)/python -m benchmarks.calibration
