@@ -37,6 +37,7 @@ def test_steps_stay_on_the_device(monkeypatch, tmp_path, shares_globals, layout)
     monkeypatch.setattr("spotatlas.engine.shard.is_sparse", lambda *_: layout == "sparse")
     monkeypatch.setattr("spotatlas.engine.kernels.layout._DENSE_FROM", 0.9)
     monkeypatch.setattr(Sampling, "saves_time", layout != "exact")
+    torch.ones(1, device="meta").add(1)  # the first such sum imports modules that need the real Generator
     monkeypatch.setattr(torch, "Generator", lambda _, on_host=torch.Generator: on_host())
     shard = Shard(problem, torch.device("meta"), Ranks())
 
