@@ -29,7 +29,7 @@ from spotatlas.analysis.spatial.neighbours import Neighbours
 from spotatlas.analysis.spatial.niches import find_niches
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis
-from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.store.sections import SectionStore
 
 GENE_STUDY = Study(0, n_genes=600, side=14, n_raised=15)
 

@@ -16,7 +16,7 @@ from scipy import sparse
 from spotatlas.config import Spots
 from spotatlas.core.errors import UserError
 from spotatlas.inputs.sections.ingest import ingest_sheet
-from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.store.sections import SectionStore
 
 STORAGES = {"csr": sparse.csr_matrix, "csc": sparse.csc_matrix, "dense": np.asarray}
 R_OBJECTS = Path(__file__).parents[1] / "fixtures/r_objects"

@@ -8,7 +8,7 @@ from scipy import sparse
 from spotatlas.config import Spots
 from spotatlas.config.limits import MAX_SECTIONS
 from spotatlas.inputs.sections.ingest import ingest_combined
-from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.store.sections import SectionStore
 from tests.inputs.builders import (
     SCALE_FACTORS,
     STORAGES,

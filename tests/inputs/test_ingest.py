@@ -11,7 +11,7 @@ from spotatlas.inputs.matrices.tiles import TILE_ENTRIES, DenseMatrix, SparseMat
 from spotatlas.inputs.sections import ingest as ingesting
 from spotatlas.inputs.sections.ingest import ingest_combined
 from spotatlas.inputs.sections.spool import Spool
-from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.store.sections import SectionStore
 from tests.inputs.builders import (
     STORAGES,
     as_anndata,

@@ -16,11 +16,11 @@ from spotatlas.config import parse_settings
 from spotatlas.inputs.r_objects.values import RValue
 from spotatlas.inputs.sections import rds_spots
 from spotatlas.inputs.sections.run_files import source_files
-from spotatlas.inputs.sections.store import SectionStore
 from spotatlas.inputs.tables.section_table import read_section_table
 from spotatlas.plan.selection import Selection
 from spotatlas.runtime.declarations import UserFiles
 from spotatlas.runtime.in_process import InProcessRun
+from spotatlas.store.sections import SectionStore
 from tests.inputs.builders import (
     R_COUNTS,
     R_OBJECTS,

@@ -20,7 +20,7 @@ from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis
 from spotatlas.core.files import write_csv, write_json
 from spotatlas.core.stage import stage
-from spotatlas.inputs.sections.store import SectionStore, safe_name
+from spotatlas.store.sections import SectionStore, safe_name
 
 _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9][\w.-]{0,99}", re.ASCII | re.IGNORECASE)
 

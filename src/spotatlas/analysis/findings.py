@@ -13,7 +13,7 @@ from spotatlas.analysis.expression.differential import GeneResults, differential
 from spotatlas.analysis.spatial.neighbours import Neighbours
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis
-from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.store.sections import SectionStore
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from spotatlas.core.errors import UserError
 from spotatlas.core.files import write_text
 from spotatlas.core.logs import log
 from spotatlas.core.stage import stage
-from spotatlas.inputs.sections.store import SectionStore
 from spotatlas.plan.describe import describe
 from spotatlas.plan.schema import Plan
+from spotatlas.store.sections import SectionStore
 
 
 @stage

@@ -17,7 +17,7 @@ from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import listing
 from spotatlas.inputs.genes.names import gene_table, shown_names
-from spotatlas.inputs.sections.store import StoredSection, safe_name
+from spotatlas.store.sections import StoredSection, safe_name
 
 COUNTS_CURE = "Give the run's results folder, with its work/sections, or run with output.counts: true."
 

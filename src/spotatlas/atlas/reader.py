@@ -16,7 +16,7 @@ from spotatlas.atlas.format import FORMAT_VERSION, FittedModel, SignatureOrigin,
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices
 from spotatlas.core.reading import reading
-from spotatlas.inputs.sections.store import safe_name
+from spotatlas.store.sections import safe_name
 
 
 class AtlasFile:

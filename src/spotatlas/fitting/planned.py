@@ -14,10 +14,10 @@ from spotatlas.core.lognormal import LogNormal
 from spotatlas.engine.fit import SECTION_SITES
 from spotatlas.engine.interface import Problem, detection_mean
 from spotatlas.fitting.pooling import pooled_sites
-from spotatlas.inputs.sections.store import SectionStore
 from spotatlas.inputs.tables.signature_table import read_signatures
 from spotatlas.plan.schema import Plan
 from spotatlas.plan.selection import Selection
+from spotatlas.store.sections import SectionStore
 
 
 @dataclass(frozen=True)

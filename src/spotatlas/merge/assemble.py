@@ -22,10 +22,10 @@ from spotatlas.core.stage import stage
 from spotatlas.fitting.planned import PlannedAtlas, by_chunk
 from spotatlas.inputs.genes.names import shown_names
 from spotatlas.inputs.reference.held_out import HeldOutCells
-from spotatlas.inputs.sections.store import SectionStore
 from spotatlas.inputs.tables.signature_table import signature_genes
 from spotatlas.merge.error_bars import ErrorBars, error_bars
 from spotatlas.merge.estimates import Estimates, gather
+from spotatlas.store.sections import SectionStore
 from spotatlas.uncertainty.intervals import presence
 
 _PACKAGES = ("spotatlas", "cell2location", "scvi-tools", "pyro-ppl", "torch", "numba", "anndata", "snakemake")

@@ -16,7 +16,6 @@ from spotatlas.core.logs import log
 from spotatlas.core.messages import choices
 from spotatlas.core.stage import stage
 from spotatlas.inputs.genes.matching import GeneMatch, match_genes
-from spotatlas.inputs.sections.store import SectionStore
 from spotatlas.plan import costs
 from spotatlas.plan.budget import Budget, fewest_chunks
 from spotatlas.plan.chunks import assign_chunks, assign_seams
@@ -29,6 +28,7 @@ from spotatlas.plan.schema import Assay, Chunk, Device, Plan
 from spotatlas.plan.selection import Selection
 from spotatlas.plan.survey import Survey, survey
 from spotatlas.plan.unmeasured_genes import filled_genes
+from spotatlas.store.sections import SectionStore
 
 _DEVICES: tuple[Device, ...] = ("cpu", "cuda")
 

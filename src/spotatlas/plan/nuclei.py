@@ -7,8 +7,8 @@ from spotatlas.config import Nuclei
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices, counted, listing
 from spotatlas.core.numbers import is_given, read_numbers
-from spotatlas.inputs.sections.store import SectionStore
 from spotatlas.inputs.tables.spot_table import read_spot_table
+from spotatlas.store.sections import SectionStore
 
 _KEY = ["section", "barcode"]
 MOST_NUCLEI = 10_000

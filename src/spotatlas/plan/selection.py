@@ -11,7 +11,7 @@ import pandas as pd
 
 from spotatlas.core.files import atomic
 from spotatlas.core.reading import reading_back
-from spotatlas.inputs.sections.store import SectionCounts, SectionStore
+from spotatlas.store.sections import SectionCounts, SectionStore
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from spotatlas.core.errors import UserError
 from spotatlas.core.threads import in_threads
 from spotatlas.inputs.genes.matching import GeneMatch
 from spotatlas.inputs.matrices.tiles import row_sums, spans
-from spotatlas.inputs.sections.store import SectionStore, StoredSection
+from spotatlas.store.sections import SectionStore, StoredSection
 
 _CACHED_ENTRIES = 2**18
 

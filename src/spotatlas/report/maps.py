@@ -10,12 +10,12 @@ import pandas as pd
 
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.threads import in_threads
-from spotatlas.inputs.sections.store import SectionStore
 from spotatlas.report.frames import Frame, frame_of
 from spotatlas.report.marker_counts import MarkerCounts
 from spotatlas.report.packing import pack, pack_json, pack_steps
 from spotatlas.report.shares import TENTHS_BELOW, Shares, encode
 from spotatlas.report.stain import pack_stain
+from spotatlas.store.sections import SectionStore
 
 # In characters. The stains take what the spots leave, but never less than their own room.
 ROOM, ROOM_OF_STAINS = 26e6, 1.5e6

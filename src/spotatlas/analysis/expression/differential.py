@@ -16,7 +16,7 @@ from spotatlas.analysis.linear_fits import join_adjusted
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.files import writing
 from spotatlas.core.threads import in_threads
-from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.store.sections import SectionStore
 
 COLUMNS = [
     *("column", "condition", "control", "cell_type", "gene", "log2_fold_change", "p_value", "p_adjusted"),

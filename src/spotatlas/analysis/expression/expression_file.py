@@ -13,7 +13,7 @@ from spotatlas.analysis.sizes import LEAST_CELLS
 from spotatlas.atlas.format import abundance_key
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.threads import in_threads
-from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.store.sections import SectionStore
 
 
 class ExpressionFile:

@@ -25,7 +25,7 @@ from spotatlas.inputs.reference.cells import ReferenceCells, open_cells
 from spotatlas.inputs.reference.gene_filter import is_well_measured, passes_filter
 from spotatlas.inputs.reference.held_out import HeldOutCells, choose_held_out
 from spotatlas.inputs.reference.merged_studies import Detections
-from spotatlas.inputs.sections.store import SectionStore
+from spotatlas.store.sections import SectionStore
 
 if TYPE_CHECKING:
     from anndata import AnnData

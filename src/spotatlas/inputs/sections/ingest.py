@@ -31,9 +31,9 @@ from spotatlas.inputs.sections.several_slides import check_one_slide
 from spotatlas.inputs.sections.source import RawSection, Source
 from spotatlas.inputs.sections.spaceranger import open_run
 from spotatlas.inputs.sections.spool import Spool
-from spotatlas.inputs.sections.store import write_section
 from spotatlas.inputs.tables.exclusions import Exclusions
 from spotatlas.inputs.tables.section_table import check_rows
+from spotatlas.store.sections import write_section
 
 Described = tuple[str, list[str]]
 """The path of `section_table`, and the sections that it names."""

@@ -1,0 +1,1 @@
+"""The sections as we keep them, which every stage after the ingest reads."""
