@@ -1,0 +1,49 @@
+"""numba's compiler, with a cache that is never stale."""
+
+import ast
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+
+from spotatlas.core.digests import file_digest
+
+
+def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Compile a loop that releases the interpreter's lock, and keep it on disk. `options` are those of `numba.njit`.
+
+    numba's own cache watches only the function's file, though the constants and functions that the file imports are
+    compiled in. This one also watches those files.
+    """
+    if function is None:
+        return partial(compiled, **options)
+    loop = numba.njit(**{"error_model": "numpy", "nogil": True} | options)(function)
+    loop._cache = FunctionCache(function)
+    loop._cache._cache_file._source_stamp = _source_digests(function.__module__)
+    return loop
+
+
+@cache
+def _source_digests(module: str) -> list[str]:
+    """Of the module, and of all that it imports from its own package, directly or not."""
+    package, found, digests = module.partition(".")[0], [module], []
+    for name in found:  # which grows meanwhile
+        path = Path(sys.modules[name].__file__ or "")
+        digests.append(file_digest(path))
+        found += [each for each in _imports(path) if each.partition(".")[0] == package and each not in found]
+    return digests
+
+
+@cache
+def _imports(path: Path) -> list[str]:
+    names = []
+    for statement in ast.parse(path.read_bytes()).body:
+        if isinstance(statement, ast.Import):
+            names += [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom) and statement.module:
+            names += [statement.module, *(f"{statement.module}.{alias.name}" for alias in statement.names)]
+    return [name for name in names if name in sys.modules]
