@@ -27,7 +27,16 @@ _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9][\w.-]
 
 @stage
 def analyse(
-    *, atlas: Path, sections: Path, loupe: Path, answers: Path, analysis: Analysis, seed: int, **table_files: Path
+    *,
+    atlas: Path,
+    sections: Path,
+    loupe: Path,
+    answers: Path,
+    analysis: Analysis,
+    seed: int,
+    selection: Path | None = None,
+    pitch_um: float | None = None,
+    **table_files: Path,
 ) -> None:
     """`answers` is for the report, which takes its names unaltered from there."""
     merged = AtlasFile(atlas)

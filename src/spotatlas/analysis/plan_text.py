@@ -23,7 +23,14 @@ from spotatlas.store.sections import SectionStore
 
 @stage
 def describe_plan(
-    *, plan: Path, sections: Path, text: Path, samples: str, sheet: SheetColumns | None, analysis: Analysis
+    *,
+    plan: Path,
+    sections: Path,
+    text: Path,
+    samples: str,
+    sheet: SheetColumns | None,
+    analysis: Analysis,
+    pitch_um: float | None = None,
 ) -> None:
     store = SectionStore(sections)
     table, source = descriptive(by_section(sheet)).reindex(store.names), samples
