@@ -78,7 +78,8 @@ def prepare(kind: str, folder: Path) -> None:
 def borrow_answers(tissue: Tissue, folder: Path) -> None:
     """Analysing so many spots would take far longer than all else, so the statistics are those of a small study."""
     sections = {f"S{i}": make_section(tissue, 150, seed=i) for i in range(6)}
-    small = runs.stages(scenarios.untrained(folder / "small", tissue, sections, columns={"condition": [*"aaabbb"]}))
+    study = {"columns": {"condition": [*"aaabbb"]}, "analysis": {"compare": "condition", "donor": "section"}}
+    small = runs.stages(scenarios.untrained(folder / "small", tissue, sections, **study))
     small.analyse()
     answers = read_json(small.results / "work/answers.json")
     dominant = AtlasFile(folder / "results/atlas.h5ad").values("proportions").argmax(axis=1)

@@ -28,10 +28,15 @@ cluster:               # null: Slurm's default
   partition: null
   gpu_partition: null
 
-analysis:              # docs/analysis.md explains these. What is null is guessed, with a warning
-  donor: null          # the sheet's column that names the person or animal
+analysis:              # docs/analysis.md explains these. Nothing is tested until you fill them in
+  compare: []          # the sheet's columns whose values are compared, such as [condition]
+  donor: null          # the sheet's column that names the person or animal; `section` if no two sections share one
   paired: null         # true if a donor appears under several conditions, else false
   covariates: []       # the sheet's columns to adjust for, such as sex and age
+
+report:                # it is made to be forwarded, so it shows only the columns named here or under analysis
+  columns: []          # further columns of the sheet or of obs
+  genes: []            # genes whose counts get a map
 
 output:
   counts: false        # true: atlas.h5ad also holds the counts

@@ -1,5 +1,5 @@
 # The atlas records the config that it was merged under. A change to these does not merge it again.
-LEAVES_THE_ATLAS_ALONE = {"cluster": True, "analysis": True, "mapping": {"device", "pilot"}}
+LEAVES_THE_ATLAS_ALONE = {"cluster": True, "analysis": True, "report": True, "mapping": {"device", "pilot"}}
 
 
 rule merge:

@@ -2,10 +2,10 @@ rule report:
     """Put the verdicts, the maps and the answers into one page."""
     input:
         INSTALLATION,
+        CHECKED,
         list(rules.analyse.output),
         atlas="results/atlas.h5ad",
         **PLANNED,
-        plan_text="results/plan.txt",
         qc="results/qc.json",
         answers="results/work/answers.json",
         unexplained="results/work/unexplained.npy",
@@ -22,6 +22,6 @@ rule report:
     resources:
         **cpu_job(atlas_gib, minutes=30),
     params:
-        settings=declare(analysis=settings.analysis),
+        settings=declare(analysis=settings.analysis, shown=settings.report, sheet=given.sheet, files=settings.files),
     script:
         "../scripts/report.py"

@@ -50,9 +50,8 @@ class Example:
         tissue = replace(tissue, signatures=tissue.signatures.set_axis(TYPES, axis=1).rename(index={"GENE0": MARKUP}))
         self.sections = make_sections(tissue)
         columns = {MARKUP: [FORMULA, CLOSER, FORMULA, CLOSER, FORMULA], "donor": [*"abcda"]}
-        run = runs.stages(
-            scenarios.untrained(folder, tissue, self.sections, columns=columns, chunking={"max_spots": 200})
-        )
+        config = {"chunking": {"max_spots": 200}, "analysis": {"compare": MARKUP, "donor": "donor", "paired": False}}
+        run = runs.stages(scenarios.untrained(folder, tissue, self.sections, columns=columns, **config))
         self.results = run.results
         run.examine()
         run.analyse()

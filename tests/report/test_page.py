@@ -81,7 +81,7 @@ def test_a_flagged_type_is_marked_wherever_it_is_named(reader):
 def test_a_check_that_was_not_measured_is_neither_a_pass_nor_a_warning(reader, example):
     statuses = [check["status"] for check in example.qc["checks"]]
     assert f"{statuses.count('warn')} warnings" in reader.text("h1")
-    assert reader.texts(".banner p")[1].startswith(f"{statuses.count('not_measured')} check")
+    assert reader.texts(".banner p")[1].startswith("Not measured: ")
     assert reader.text("#check-resources .badge") == "not measured"
 
 

@@ -4,6 +4,7 @@ from spotatlas.config.analysis import Analysis
 from spotatlas.config.cluster import Cluster
 from spotatlas.config.fitting import Chunking, Mapping, MappingModel, Nuclei, Pilot
 from spotatlas.config.input_files import Genes, Reference, SpotFiles, Spots
+from spotatlas.config.report import Report
 from spotatlas.config.settings import Output, Settings, parse_settings
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Output",
     "Pilot",
     "Reference",
+    "Report",
     "Settings",
     "SpotFiles",
     "Spots",

@@ -11,6 +11,7 @@ from spotatlas.config.base import Count, Group
 from spotatlas.config.cluster import Cluster
 from spotatlas.config.fitting import Chunking, Mapping, Nuclei
 from spotatlas.config.input_files import Genes, Reference, Spots
+from spotatlas.config.report import Report
 from spotatlas.core.errors import UserError
 
 
@@ -34,6 +35,7 @@ class Settings(Group):
     chunking: Chunking = Chunking()
     cluster: Cluster = Cluster()
     analysis: Analysis = Analysis()
+    report: Report = Report()
     output: Output = Output()
     seed: Count = Field(default=0, ge=0, lt=2**32)
     """Seeds the split into chunks and every fit."""
@@ -66,6 +68,21 @@ class Settings(Group):
     def uses_cells(self) -> bool:
         """Whether the signatures come from the single-cell reference."""
         return not (self.mapping.extend or self.reference.signatures)
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The path of each key that names a file or folder, if it is set."""
+        paths = {
+            "samples": self.samples,
+            "section_table": self.section_table,
+            "spots.exclude": self.spots.exclude,
+            "reference.path": self.reference.path,
+            "reference.metadata": self.reference.metadata,
+            "reference.signatures": self.reference.signatures,
+            "mapping.extend": self.mapping.extend,
+            "nuclei.path": self.nuclei.path,
+        }
+        return {key: path for key, path in paths.items() if path}
 
     @property
     def sheet(self) -> str | None:

@@ -90,7 +90,8 @@ def _assemble(
             "format_version": FORMAT_VERSION,
             "cell_types": list(planned.signatures.columns),
             "versions": {name: version(name) for name in _PACKAGES},
-            "config": _storable(config),
+            # The atlas is shared, and `cluster` holds accounts and mail addresses.
+            "config": _storable({key: group for key, group in config.items() if key != "cluster"}),
             "sheet_columns": list(descriptive(sheet)),
             "sheet_keys": sheet_keys,
             "section_files": [planned.store[name].path.name for name in planned.store.names],

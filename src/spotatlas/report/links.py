@@ -17,6 +17,13 @@ def map_link(**view: str) -> str:
     return "#" + urlencode(view | {"at": "maps"})
 
 
+def sections_of(body: str) -> list[tuple[str, str]]:
+    """The id of each section of the page, and its word in the bar at the top."""
+    return [
+        (name, word or name.title()) for name, word in re.findall(r'<section id="([\w-]+)"(?: data-nav="(.+?)")?', body)
+    ]
+
+
 @dataclass(frozen=True)
 class Link:
     kind: str  # "section" or "type"

@@ -7,7 +7,6 @@ from spotatlas.atlas.format import FittedModel, SignatureOrigin
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis
 from spotatlas.core.messages import counted
-from spotatlas.engine.priors import Hyperpriors
 from spotatlas.inputs.reference.gene_filter import LEAST_COUNTS
 from spotatlas.plan.schema import Plan
 from spotatlas.report.analysis_methods import REFERENCES, describe_analysis
@@ -107,16 +106,9 @@ def _mapping(batch: list[FittedModel], atlas: AtlasFile, *, is_only: bool) -> li
 
 def _priors(model: FittedModel) -> str:
     cells = model.priors["cells_per_spot"]
-    named = ", ".join(
-        f"{name} = {value:g}"
-        for name, value in Hyperpriors.named(model.training.priors, cells).stock_arguments().items()
-        if isinstance(value, float)
-    )
-    return (
-        named
-        if model.training.priors == "cell2location"
-        else f"spotatlas's tuned priors for {cells:g} cells per spot ({named}, and a background near zero)"
-    )
+    if model.training.priors == "cell2location":
+        return f"N_cells_per_location = {cells:g}"
+    return f"spotatlas's tuned priors for {cells:g} cells per spot"
 
 
 def _uncertainty(atlas: AtlasFile) -> list[str]:

@@ -9,15 +9,21 @@ import pandas as pd
 from spotatlas.analysis.composition import describe_sections, section_means
 from spotatlas.analysis.design import labels, read_design
 from spotatlas.atlas.reader import AtlasFile
-from spotatlas.config import Analysis
+from spotatlas.config import Analysis, Report
 from spotatlas.report import colours
+from spotatlas.report.privacy import named_columns
 
 
 class Overview:
     def __init__(
-        self, atlas: AtlasFile, qc: dict[str, Any], partitions: Mapping[str, np.ndarray], analysis: Analysis
+        self,
+        atlas: AtlasFile,
+        qc: dict[str, Any],
+        partitions: Mapping[str, np.ndarray],
+        analysis: Analysis,
+        shown: Report,
     ) -> None:
-        self._atlas, self._qc, self._analysis = atlas, qc, analysis
+        self._atlas, self._qc, self._analysis, self._shown = atlas, qc, analysis, shown
         self._shares = section_means(atlas, "proportions")
         self._assays = pd.Series({row["section"]: row["assay"] for row in qc["sections"]})
         self.concerns = [check for check in qc["checks"] if check["status"] in ("fail", "warn")]
@@ -62,9 +68,8 @@ class Overview:
     def for_scripts(self) -> dict[str, Any]:
         sheet = describe_sections(self._atlas)
         donors, _ = pd.factorize(read_design(self._analysis, sheet).donors)
-        if sheet["assay"].nunique() == 1:
-            sheet = sheet.drop(columns="assay")
-        values = {column: labels(sheet[column]).fillna("not given").tolist() for column in sheet}
+        columns = ["assay"] * (sheet["assay"].nunique() > 1) + named_columns(sheet.columns, self._analysis, self._shown)
+        values = {column: labels(sheet[column]).fillna("not given").tolist() for column in columns}
         worst_first = {row["section"]: rank for rank, row in enumerate(self.sections_worst_first())}
         regions = self._region_spots.div(self._region_spots.sum(axis=1), axis=0)
         sections = [

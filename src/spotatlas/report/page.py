@@ -1,7 +1,9 @@
 """Write report.html from the saved results."""
 
 from base64 import b64encode
-from importlib.resources import files
+from collections.abc import Callable
+from dataclasses import asdict
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +11,24 @@ import jinja2
 import numpy as np
 
 from spotatlas.atlas.reader import AtlasFile
-from spotatlas.config import Analysis
+from spotatlas.config import Analysis, Report
+from spotatlas.config.sheet import SheetColumns, by_section
 from spotatlas.core.files import atomic, read_json, write_text
 from spotatlas.core.messages import counted
 from spotatlas.core.reading import reading_back
 from spotatlas.core.stage import stage
 from spotatlas.fitting.planned import PlannedAtlas
+from spotatlas.plan.describe import describe
 from spotatlas.qc import marked_limits
+from spotatlas.qc.checks.design import check_design
+from spotatlas.qc.verdicts import WORST_FIRST, worst
 from spotatlas.report import figures
-from spotatlas.report.links import CheckLinks, map_link
+from spotatlas.report.links import CheckLinks, map_link, sections_of
 from spotatlas.report.maps import Maps
 from spotatlas.report.marker_counts import count_markers
 from spotatlas.report.methods import write_methods
 from spotatlas.report.overview import Overview
+from spotatlas.report.privacy import folder_hider
 
 
 @stage
@@ -32,19 +39,38 @@ def report(
     selection: Path,
     sections: Path,
     signatures: Path,
-    plan_text: Path,
     qc: Path,
     answers: Path,
     unexplained: Path,
     page: Path,
     methods: Path,
     analysis: Analysis,
+    shown: Report = Report(),  # noqa: B008
+    sheet: SheetColumns | None = None,
+    files: dict[str, str] | None = None,
+    plan_text: Path | None = None,
 ) -> None:
+    """`sheet` and `files` give the user's paths, which are kept out of the page."""
     with reading_back(unexplained):
         excess = np.load(unexplained)
-    planned = PlannedAtlas.load(plan, selection, sections, signatures)
-    results = AtlasFile(atlas), planned, plan_text.read_text("utf-8"), read_json(qc), read_json(answers), excess
-    _write(*results, analysis, page, methods)
+    planned, found = PlannedAtlas.load(plan, selection, sections, signatures), read_json(answers)
+    hide_folders = folder_hider(by_section(sheet), (files or {}).values())
+    judged = _with_design(read_json(qc), found["design"], hide_folders)
+    plan_words = hide_folders(describe(planned.plan))
+    _write(AtlasFile(atlas), planned, plan_words, judged, found, excess, analysis, shown, page, methods)
+
+
+def _with_design(qc: dict[str, Any], design: dict[str, Any], hide_folders: Callable[[str], str]) -> dict[str, Any]:
+    """The design is judged here, so that a change to it does not repeat the checks' pass over the counts."""
+    checks = [
+        check | {key: hide_folders(check[key]) for key in ("reason", "advice")}
+        for check in (*qc["checks"], asdict(check_design(design)))
+    ]
+    checks.sort(key=lambda check: WORST_FIRST.index(check["status"]))
+    return qc | {
+        "checks": checks,
+        "status": worst(each["status"] for each in checks if each["status"] != "not_measured"),
+    }
 
 
 def _write(
@@ -55,6 +81,7 @@ def _write(
     answers: dict[str, Any],
     excess: np.ndarray,
     analysis: Analysis,
+    shown: Report,
     page_file: Path,
     methods_file: Path,
 ) -> None:
@@ -64,7 +91,7 @@ def _write(
     partitions: dict[str, np.ndarray] = {
         name: np.array(answers[name]) for name in ("regions", "niches") if name in answers
     }
-    overview = Overview(atlas, qc, partitions, analysis)
+    overview = Overview(atlas, qc, partitions, analysis, shown)
     maps = Maps(atlas, planned.store, count_markers(planned, qc["cell_types"]), partitions, excess)
     evidence = {"groups": qc["unexplained"]["groups"], "reconstruction": qc["reconstruction"]}
     rate = analysis.false_discovery_rate
@@ -100,13 +127,15 @@ def _template() -> jinja2.Template:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters |= {"number": figures.number, "counted": counted, "loss_curve": figures.loss_curve}
-    environment.globals["map_link"] = map_link
+    environment.globals |= {"map_link": map_link, "sections_of": sections_of}
     return environment.get_template("page.html")
 
 
 def _modules() -> dict[str, str]:
     """An import map that holds the scripts themselves, so that they import each other inside the one file."""
-    scripts = sorted(files("spotatlas.report").joinpath("assets/js").iterdir(), key=lambda script: script.name)
+    scripts = sorted(
+        resources.files("spotatlas.report").joinpath("assets/js").iterdir(), key=lambda script: script.name
+    )
     return {
         script.name: f"data:text/javascript;base64,{b64encode(script.read_bytes()).decode()}"
         for script in scripts

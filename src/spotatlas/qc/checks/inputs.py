@@ -1,4 +1,4 @@
-"""Did the plan warn of anything?"""
+"""Did the plan warn of the sections or the reference? design.py judges the study's design."""
 
 from spotatlas.core.messages import listing
 from spotatlas.plan.schema import Plan
@@ -23,7 +23,7 @@ def check_inputs(plan: Plan) -> Check:
         "Inputs",
         "warn" if findings else "pass",
         len(plan.warnings) + bool(too_few),
-        measure="number of warnings about the inputs",
-        reason=" ".join([*(findings or ["The inputs raised no warning."]), *notes]),
+        measure="number of warnings about the sections and the reference",
+        reason=" ".join([*(findings or ["The sections and the reference were read without a warning."]), *notes]),
         cure=" ".join(cures),
     )
