@@ -5,6 +5,7 @@ from snakemake.utils import min_version
 from spotatlas.runtime.declarations import refuse_own_outputs
 from spotatlas.runtime.jobs import failures, forget_failures
 from spotatlas.runtime.last_words import LastWords
+from spotatlas.runtime.previous import has_earlier_model, keep_as_previous
 
 min_version("9.27")
 
@@ -59,6 +60,8 @@ last_words = LastWords(report="results/report.html", qc="results/qc.json", pilot
 onstart:
     forget_failures("logs")
     check_cluster()
+    if has_earlier_model(Path("results/atlas.h5ad"), settings.mapping.extend):
+        without_traceback(keep_as_previous, Path("results"))
 
 
 onsuccess:

@@ -24,7 +24,7 @@ checkpoint plan_chunks:
         memory="results/work/memory.json",
         fitted_plan=FITTED_PLAN,
         work=lambda wildcards, output: Path(output.selection).parent,
-        first_release=lambda wildcards, output: Path(output.plan).parent,
+        last_atlas="results/atlas.h5ad",
         settings=declare(
             sheet=given.sheet,
             section_key=settings.section_key,

@@ -1,20 +1,18 @@
 from pathlib import Path
 
-from spotatlas.fitting.upgrade import keep_first_release_fits
 from spotatlas.plan.budget import Budget
 from spotatlas.plan.build import plan_chunks
 from spotatlas.runtime.jobs import job
 from spotatlas.runtime.memory import find_budget
+from spotatlas.runtime.previous import has_earlier_model
 from spotatlas.runtime.replanning import plan_around_fits
 
 params, output, resources = snakemake.params, snakemake.output, snakemake.resources
 
 
-def make(budget: Budget, respells_genes: bool) -> None:
-    plan_chunks(**snakemake.input, **output, **params.settings, budget=budget, respells_genes=respells_genes)
-    keep_first_release_fits(
-        **snakemake.input, plan=output.plan, selection=output.selection, results=params.first_release
-    )
+def make(budget: Budget) -> None:
+    is_earlier = has_earlier_model(Path(params.last_atlas), params.settings["mapping"]["extend"])
+    plan_chunks(**snakemake.input, **output, **params.settings, budget=budget, replaces_earlier_model=is_earlier)
 
 
 with job(snakemake.log[0]):

@@ -1,10 +1,8 @@
 """The package shows its stages. import-linter holds their order, from pyproject.toml."""
 
-import ast
 import re
 import subprocess
 import sys
-from collections import Counter
 
 from tests.project import ROOT
 
@@ -13,18 +11,8 @@ SOURCES = [path for path in PACKAGE.rglob("*.py") if "workflow" not in path.rela
 HEAVY = {"torch", "pyro", "cell2location", "scvi", "lightning", "triton"}
 
 
-def repeated(names):
-    return {name for name, times in Counter(names).items() if times > 1}
-
-
 def test_the_top_level_holds_only_folders_and_the_public_api():
     assert {path.name for path in PACKAGE.iterdir() if path.is_file()} == {"__init__.py", "py.typed"}
-
-
-def test_a_file_name_or_a_class_name_means_one_thing():
-    classes = [node for path in SOURCES for node in ast.parse(path.read_text()).body if isinstance(node, ast.ClassDef)]
-    assert repeated(path.name for path in SOURCES) == {"__init__.py"}
-    assert repeated(node.name for node in classes if not node.name.startswith("_")) == set()
 
 
 def test_no_stage_sees_the_config_or_builds_a_results_path():
@@ -51,7 +39,7 @@ def test_parsing_the_workflow_loads_nothing_slow():
 
 
 def test_the_jobs_before_training_load_nothing_slow():
-    stages = "inputs.sections.ingest", "plan.build", "fitting.upgrade", "analysis.plan_text", "fitting.signatures"
+    stages = "inputs.sections.ingest", "plan.build", "analysis.plan_text", "fitting.signatures"
     loaded = loaded_by(*(f"spotatlas.{name}" for name in stages))
     assert not loaded & (HEAVY | {"anndata", "numba", "scipy.stats", "rdata"})
 

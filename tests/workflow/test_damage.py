@@ -120,13 +120,6 @@ def test_the_last_results_open_whole_after_a_run_that_failed(finished, tmp_path)
     assert (spotatlas.read_section(project.results, "A").X != before.X).nnz == 0
 
 
-def test_a_new_merge_removes_what_a_killed_one_left(finished, tmp_path):
-    project = finished.copy(tmp_path)
-    (project.results / "atlas.h5ad").rename(project.results / ".partial-123-atlas.h5ad")
-    project.run("atlas")
-    assert not list(project.results.glob(".partial*"))
-
-
 def test_forcing_trains_again_once_the_checkpoints_are_deleted(finished, tmp_path):
     project = finished.copy(tmp_path)
     shutil.rmtree(project.results / "work/checkpoints")

@@ -12,8 +12,7 @@ import h5py
 import numpy as np
 import pytest
 
-from benchmarks.runs import CPU, write_section
-from spotatlas.cli.simulate import make_section
+from benchmarks.runs import CPU
 from spotatlas.config import Settings, parse_settings
 from spotatlas.runtime.in_process import InProcessRun
 from tests.project import Project, trained
@@ -136,23 +135,18 @@ def test_raising_max_steps_trains_further_also_where_the_plans_estimate_stays(fi
 
 @pytest.mark.slow
 @pytest.mark.xdist_group("edits")
-def test_neither_another_machine_nor_a_new_way_to_match_genes_costs_the_fits(tmp_path):
+def test_another_machine_does_not_cost_the_fits(tmp_path):
     project = Project(tmp_path, n_genes=80).configure(mapping={"max_steps": 4})
-    section = make_section(project.tissue, 24)
-    section.var_names = ["UNKNOWN", *section.var_names[1:]]
-    project.add_section("A", section).run("atlas")
+    project.add_section("A", 24).run("atlas")
 
-    # As if release 0.1.0, which did not take gene0 for GENE0, had fitted it on a GPU. Here it needs several chunks.
-    section.var_names = ["gene0", *section.var_names[1:]]
-    write_section(section, tmp_path / "section0.h5ad")
+    # As if it had been fitted on a GPU. Here it needs several chunks.
     plan = project.json("plan.json") | {"device": "cuda", "memory_gb": 80}
-    del plan["respells_genes"]
     (project.results / "plan.json").write_text(json.dumps(plan))
     too_little = (plan["chunks"][0]["estimated_bytes"] - 1000) / 2**30
     (project.results / "work/memory.json").write_text(json.dumps({"cpu": too_little, "cuda": 80}))
 
-    assert not trained(project.run("atlas"))
-    assert "79 genes, 1 chunk" in (project.results / "plan.txt").read_text()
+    assert not trained(project.configure(spots={"min_counts": 2}).run("atlas"))
+    assert "80 genes, 1 chunk" in (project.results / "plan.txt").read_text()
     assert "80 genes, 2 chunks" in project.configure(seed=1).run("plan")
     assert not trained(project.configure(seed=0).run("atlas"))
 

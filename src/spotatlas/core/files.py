@@ -4,40 +4,68 @@ import errno
 import json
 import os
 import re
+import secrets
+import shutil
+import socket
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import psutil
 
 from spotatlas.core.csv_rows import csv_parts
+from spotatlas.core.digests import digest
 from spotatlas.core.errors import UserError
 from spotatlas.core.reading import reading_back
 from spotatlas.core.units import MIB
 
+_HOST = digest(socket.gethostname())[:8]
+_LONGEST_SILENCE_SECONDS = 24 * 3600
+
 
 @contextmanager
 def atomic(path: str | Path) -> Iterator[Path]:
-    """Yield a temporary path, with the same suffix, that replaces `path` if the block succeeds."""
+    """Yield a temporary path, with the same suffix, whose file or folder replaces `path` if the block succeeds."""
     path = Path(path)
-    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    partial, replaced = _partial_path(path), _partial_path(path)
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            _remove_partials(path)
+            for leftover in path.parent.glob(".partial-*"):
+                if _is_abandoned(leftover, path.name):
+                    _remove(leftover)
             yield partial
+            if partial.is_dir() and path.is_dir():
+                path.rename(replaced)  # a folder cannot be renamed over another
             partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        _remove(partial)
+        _remove(replaced)
 
 
-def _remove_partials(path: Path) -> None:
-    """What killed writers left of this file."""
-    for partial in path.parent.glob(".partial-*"):
-        if re.sub(r"^\.partial-\d+-", "", partial.name) == path.name:
-            partial.unlink(missing_ok=True)
+def _partial_path(path: Path) -> Path:
+    return path.with_name(f".partial-{_HOST}.{os.getpid()}.{secrets.token_hex(4)}-{path.name}")
+
+
+def _is_abandoned(partial: Path, name: str) -> bool:
+    """Whether a killed writer of this name left it. Of a writer on another machine, only its silence can tell."""
+    found = re.fullmatch(rf"\.partial-(\w+)\.(\d+)\.\w+-{re.escape(name)}", partial.name)
+    if found and found[1] == _HOST and not psutil.pid_exists(int(found[2])):
+        return True
+    with suppress(FileNotFoundError):
+        return bool(found) and time.time() - partial.stat().st_mtime > _LONGEST_SILENCE_SECONDS
+    return False
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """What the atlas and qc.json hold beside the estimates. Every table of spots has the rows of proportions.csv."""
 
-import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -8,7 +7,7 @@ import pandas as pd
 from spotatlas.atlas.format import abundance_key
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config.reserved import original_name
-from spotatlas.core.files import read_json, write_csv
+from spotatlas.core.files import atomic, read_json, write_csv
 from spotatlas.core.stage import stage
 
 _SPOT_KEY = ["section", "barcode"]
@@ -27,7 +26,8 @@ _INTERVAL_FILES = {
 def export_tables(*, atlas: Path, qc: Path, spots: Path, intervals: Path, section_qc: Path) -> None:
     finished = AtlasFile(atlas)
     write_csv(spots, _spot_table(finished))
-    _write_intervals(intervals, finished)
+    with atomic(intervals) as folder:
+        _write_intervals(folder, finished)
     write_csv(section_qc, pd.DataFrame(read_json(qc)["sections"]))
 
 
@@ -46,7 +46,6 @@ def _spot_table(atlas: AtlasFile) -> pd.DataFrame:
 
 
 def _write_intervals(folder: Path, atlas: AtlasFile) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
     stored = atlas.keys("obsm")
     for key, file in _INTERVAL_FILES.items():
         if key in stored:

@@ -1,6 +1,6 @@
 """Snakemake deletes a job's outputs before it runs again, so training is also kept in a folder of checkpoints.
 
-Each is named after its problem and the engine's code, so none can be stale.
+Each is named after its problem, the model's version and the engine's code, so none can be stale.
 """
 
 from pathlib import Path
@@ -10,6 +10,7 @@ from spotatlas.core.errors import UserError
 from spotatlas.core.logs import log
 from spotatlas.engine.fit import Fit
 from spotatlas.engine.interface import Hardware, Problem, engine_fingerprint, load_engine
+from spotatlas.model.versions import MODEL_VERSIONS, VERSION_KEY
 
 
 def checkpoint_file(folder: Path, *made_from: str) -> Path:
@@ -18,10 +19,12 @@ def checkpoint_file(folder: Path, *made_from: str) -> Path:
 
 def train(problem: Problem, engine: str, hardware: Hardware, checkpoints: Path) -> Fit:
     """Solve the problem, unless that was done before."""
-    done = checkpoint_file(checkpoints, engine, problem.fingerprint())
+    version = str(MODEL_VERSIONS[problem.priors])
+    done = checkpoint_file(checkpoints, engine, version, problem.fingerprint())
     if fit := _finished_fit(done):
         return fit
     fit = load_engine(engine)(problem, hardware, done.with_suffix(".pt"))
+    fit.record.versions[VERSION_KEY] = version
     fit.save(done)
     done.with_suffix(".pt").unlink(missing_ok=True)
     return fit

@@ -4,11 +4,9 @@ from pathlib import Path
 
 from spotatlas.core.receipts import write_receipt
 from spotatlas.core.stage import stage
-from spotatlas.engine.fit import Fit
-from spotatlas.engine.interface import Hardware, Problem
+from spotatlas.engine.interface import Hardware
 from spotatlas.fitting.checkpoints import train
 from spotatlas.fitting.planned import PlannedAtlas, by_chunk
-from spotatlas.fitting.upgrade import claim_checkpoint
 
 
 @stage
@@ -25,7 +23,7 @@ def fit_globals(
     hardware: Hardware,
 ) -> None:
     planned = PlannedAtlas.load(plan, selection, sections, signatures)
-    _solve(planned, chunk, planned.globals_problem(chunk), hardware, checkpoints).save(fit)
+    train(planned.globals_problem(chunk), planned.plan.engine, hardware, checkpoints).save(fit)
     write_receipt(receipt, fit, planned.plan.chunk(chunk).globals_fingerprint)
 
 
@@ -46,10 +44,5 @@ def fit_chunk(
     """`shared` holds the fits of the assay's shared parameters, if its chunks have any."""
     planned = PlannedAtlas.load(plan, selection, sections, signatures)
     problem = planned.chunk_problem(chunk, by_chunk(shared))
-    _solve(planned, chunk, problem, hardware, checkpoints).save(fit)
+    train(problem, planned.plan.engine, hardware, checkpoints).save(fit)
     write_receipt(receipt, fit, planned.plan.chunk(chunk).fingerprint)
-
-
-def _solve(planned: PlannedAtlas, chunk: str, problem: Problem, hardware: Hardware, checkpoints: Path) -> Fit:
-    claim_checkpoint(planned, chunk, problem, checkpoints)
-    return train(problem, planned.plan.engine, hardware, checkpoints)

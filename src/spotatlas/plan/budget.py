@@ -18,6 +18,7 @@ class Budget:
     device: Device
     gib: float  # of one GPU, or of the host
     source: MemorySource
+    warnings: tuple[str, ...] = ()  # such as that a GPU cannot be used
 
 
 def fewest_chunks(whole: Shape, *, assay: str, budget: Budget, engine: str, max_spots: int | None) -> int:

@@ -51,7 +51,7 @@ def plan_chunks(
     chunking: Chunking,
     seed: int,
     budget: Budget,
-    respells_genes: bool,
+    replaces_earlier_model: bool,
 ) -> None:
     """`summary` holds the reference's, unless the signatures are given."""
     extended = AtlasFile(mapping.extend) if mapping.extend else None
@@ -62,10 +62,9 @@ def plan_chunks(
     else:
         overview = ReferenceOverview.of_cells(summary[0], reference, genes, seed=seed)
     store = SectionStore(sections)
-    request = _Request(
-        by_section(sheet), section_key, genes, min_counts, mapping, nuclei, chunking, seed, budget, respells_genes
-    )
+    request = _Request(by_section(sheet), section_key, genes, min_counts, mapping, nuclei, chunking, seed, budget)
     made, chosen = _make_plan(request, store, overview, extended)
+    made.replaces_earlier_model = replaces_earlier_model
     add_fingerprints(made, chosen, overview, extended)
     chosen.save(selection)
     write_csv(dropped, chosen.dropped)
@@ -85,7 +84,6 @@ class _Request:
     chunking: Chunking
     seed: int
     budget: Budget
-    respells_genes: bool
 
 
 def _make_plan(
@@ -164,7 +162,6 @@ def _make_plan(
         reference=reference.file,
         signature_origin=reference.origin,
         signatures_share_a_total=reference.shares_a_total,
-        respells_genes=request.respells_genes,
         signatures_fingerprint=reference.fingerprint,
         extends=request.mapping.extend,
         engine=request.mapping.engine,
@@ -179,7 +176,8 @@ def _make_plan(
         n_dropped_spots=len(selection.dropped),
         left_out_types=reference.left_out_types,
         warnings=[
-            *(assay_warnings(request.sheet)),
+            *budget.warnings,
+            *assay_warnings(request.sheet),
             *store.warnings,
             *reference.warnings,
             *dict.fromkeys(warning for match in matches.values() for warning in match.warnings),
@@ -235,9 +233,7 @@ def _match_assays(
             if extended and (earlier := extended.model_of(assay)):
                 matches[assay] = match_finished_genes(extended, earlier.genes, reference.genes, genes)
             else:
-                matches[assay] = match_genes(
-                    reference.genes, genes, reference_file=reference.file, respell=request.respells_genes
-                )
+                matches[assay] = match_genes(reference.genes, genes, reference_file=reference.file)
             reference.refuse_silent_types(matches[assay].names, assay)
         except UserError as error:
             problems += error.problems

@@ -4,6 +4,10 @@ from spotatlas.core.messages import counted, listing
 from spotatlas.core.units import GIB
 from spotatlas.plan.schema import Assay, Plan
 
+REFIT_NOTICE = (
+    "The last results come from an earlier version of the model, so the sections are fitted again. "
+    "Those results are kept in results/previous/."
+)
 _MEMORY = {
     "stated": "from chunking.memory_gb",
     "detected": "detected once and kept; chunking.memory_gb overrides it",
@@ -20,6 +24,8 @@ def describe(plan: Plan) -> str:
         f"The {plan.engine} engine trains on {'a GPU' if plan.device == 'cuda' else 'the CPU'} "
         f"with {plan.memory_gb:g} GiB ({_MEMORY[plan.memory_source]}).",
     ]
+    if plan.replaces_earlier_model:
+        lines.append(REFIT_NOTICE)
     if plan.signatures_share_a_total:
         lines.append("The signatures are all scaled to one total, so the results are shares of RNA, not of cells.")
     if plan.n_dropped_spots:
@@ -44,10 +50,8 @@ def _describe_assay(plan: Plan, assay: Assay) -> list[str]:
         lines.append(f"  The section that cost the most genes is '{section}': {n_genes:,}.")
     if assay.finished_sections:
         lines.append(f"  Taken from the finished atlas: {listing(assay.finished_sections)}.")
-    if len(assay.globals_chunks) > 1:
+    if assay.globals_chunks:
         lines.append("  Each chunk is fitted twice: first for the parameters that all share, then for its spots.")
-    elif assay.globals_from:
-        lines.append(f"  Chunk {assay.globals_from} first fits the parameters that all chunks share.")
     lines += [
         f"  Chunk {chunk.name}: {counted(chunk.n_spots, 'spot')}, about {chunk.estimated_bytes / GIB:.1f} GiB "
         f"and {counted(max(1, round(chunk.minutes[plan.device])), 'minute')}."

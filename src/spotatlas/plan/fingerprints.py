@@ -1,13 +1,13 @@
 """Name each fit by all that decides it, so that the workflow can tell whether a stored one is still the answer.
 
-Names of sections and barcodes, coordinates and descriptions decide nothing, and are left out. The formula must give
-the same result in every release, or upgrading would retrain: add a new setting only where it is not at its default.
+Names of sections and barcodes, coordinates and descriptions decide nothing, and are left out.
 """
 
 import pandas as pd
 
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.digests import digest
+from spotatlas.model.versions import MODEL_VERSIONS
 from spotatlas.plan.reference_overview import ReferenceOverview
 from spotatlas.plan.schema import Assay, Plan
 from spotatlas.plan.selection import Selection
@@ -18,16 +18,15 @@ def add_fingerprints(
 ) -> None:
     for assay in plan.assays:
         earlier = extended.model_of(assay.name) if extended else None
-        common = digest(
-            [plan.engine, plan.seed, plan.max_steps],
+        assay.fingerprint = digest(
+            [assay.priors, MODEL_VERSIONS[assay.priors], plan.engine, plan.seed, plan.max_steps],
             [reference.values_fingerprint, pd.Index(reference.genes["name"]).get_indexer(selection.genes[assay.name])],
             [earlier.priors, earlier.sites] if earlier else [assay.cells_per_spot, assay.mean_counts],
         )
-        assay.fingerprint = common if assay.priors == "cell2location" else digest(common, assay.priors)
-        add_chunk_fingerprints(plan, assay, selection)
+        _add_chunk_fingerprints(plan, assay, selection)
 
 
-def add_chunk_fingerprints(plan: Plan, assay: Assay, selection: Selection) -> None:
+def _add_chunk_fingerprints(plan: Plan, assay: Assay, selection: Selection) -> None:
     informing = {name: selection.fitted_in(name, with_seam=False) for name in assay.globals_chunks}
     for name, spots in informing.items():
         weight = selection.stands_for(name, assay.globals_chunks)

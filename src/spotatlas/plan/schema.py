@@ -38,7 +38,7 @@ class Assay(BaseModel):
     removed_genes: dict[str, int]
     costliest_section: tuple[str, int] | None
     globals_from: str | None  # if chunks share their parameters, the one that has spots of every section
-    globals_chunks: list[str]  # those that fit the shared parameters. Release 0.1.0 used only `globals_from`
+    globals_chunks: list[str]  # those that fit the shared parameters
     fingerprint: str = ""  # of all that decides its fits, but their spots
     priors: Literal["cell2location", "tuned"]
     cells_per_spot: float
@@ -53,7 +53,6 @@ class Plan(BaseModel):
     reference: str
     signature_origin: SignatureOrigin
     signatures_share_a_total: bool  # as counts per million do
-    respells_genes: bool  # False while the fits of release 0.1.0 are kept, which matched only exact names
     signatures_fingerprint: str  # of all that decides signatures.csv
     extends: str | None  # the atlas of `mapping.extend`
     engine: str
@@ -68,6 +67,7 @@ class Plan(BaseModel):
     n_dropped_spots: int
     left_out_types: dict[str, str]
     warnings: list[str]
+    replaces_earlier_model: bool = False  # the last results are of another version of the model
 
     def chunk(self, name: str) -> Chunk:
         return next(chunk for chunk in self.chunks if chunk.name == name)

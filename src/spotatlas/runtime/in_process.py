@@ -102,7 +102,7 @@ class InProcessRun:
                 on_cluster=False,
                 kept=self._work / "memory.json",
             ),
-            respells_genes=True,
+            replaces_earlier_model=False,
         )
         describe_plan(
             plan=self._plan,

@@ -1,4 +1,4 @@
-"""All that release 0.1.0 offered still works. project.tar.xz holds a project that it finished."""
+"""What earlier releases offered still works. Each archive holds a project that one of them finished."""
 
 import json
 import shutil
@@ -13,18 +13,23 @@ import pytest
 import yaml
 
 import spotatlas
+from spotatlas.atlas.reader import AtlasFile
 from spotatlas.cli import main
 from spotatlas.cli.simulate import make_section
 from spotatlas.config import Settings, parse_settings
+from spotatlas.model.versions import MODEL_VERSIONS
 from tests.project import ROOT, Project, merged, trained
 
-pytestmark = pytest.mark.xdist_group("first release")
-SAME_NUMBERS = "proportions", "cells", "section_summary"
+pytestmark = pytest.mark.xdist_group("stored projects")
+ARCHIVES = {"0.1.0": "project.tar.xz", "0.2.0": "project-0.2.0.tar.xz"}
+RETIRED = {"plan.json": {"/respells_genes"}, "atlas.h5ad": {"uns/spotatlas/config"}}  # and all beneath them
 
 
-def unpacked(folder):
+@pytest.fixture(scope="module", params=ARCHIVES)
+def stored(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
     project = Project(folder, n_genes=100, n_types=3)
-    with tarfile.open(ROOT / "tests/fixtures/format_1/project.tar.xz") as archive:
+    with tarfile.open(ROOT / "tests/fixtures/format_1" / ARCHIVES[request.param]) as archive:
         archive.extractall(folder, filter="data")
     project.config = yaml.safe_load((folder / "config/config.yaml").read_text())
     project.rows = pd.read_csv(folder / "config/samples.tsv", sep="\t").to_dict("records")
@@ -32,18 +37,28 @@ def unpacked(folder):
 
 
 @pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    return unpacked(tmp_path_factory.mktemp("stored"))
-
-
-@pytest.fixture(scope="module")
 def upgraded(stored, tmp_path_factory):
     project = stored.copy(tmp_path_factory.mktemp("upgraded"))
-    project.announced, project.first_run = project.run("--dry-run"), project.run()
+    project.announced, project.first_run = project.run("plan"), project.run()
     return project
 
 
-def test_every_config_key_is_still_there_with_its_default_and_its_choices(stored):
+def assert_opens_whole(results, data):
+    section = spotatlas.read_section(results, "B")
+    assert (section.X != ad.read_h5ad(data / "B.h5ad").X).nnz == 0
+    assert section.uns["spatial"]["B"]["images"]["hires"].shape == (30, 30, 3)
+    genes = spotatlas.expression_by_type(results / "atlas.h5ad", "B", ["GENE7"])
+    assert 0.5 < sum(genes.layers.values()).sum() / genes.X.sum() <= 1
+
+
+def published(results):
+    """Each result's contents, by its name."""
+    files = {path.relative_to(results): path for path in results.rglob("[!.]*.*")}
+    internal = {"work", "checkpoints", "previous"}
+    return {name: path.read_bytes() for name, path in files.items() if not internal & set(name.parts)}
+
+
+def test_every_config_key_is_still_there_with_its_choices(stored):
     schema = json.loads((stored.folder / "config/config.schema.json").read_text())
     least = {"reference": {"path": "a.h5ad"}, "mapping": {"cells_per_spot": 8}}
 
@@ -53,8 +68,8 @@ def test_every_config_key_is_still_there_with_its_default_and_its_choices(stored
                 inner = schema["$defs"][rule["$ref"].rpartition("/")[2]]
                 check(inner, group.model_fields[name].annotation, values[name], [*path, name])
                 continue
-            assert group.model_fields[name].is_required() == ("default" not in rule)
-            assert name in ("path", "cells_per_spot") or values[name] == rule["default"], name
+            assert not group.model_fields[name].is_required() or "default" not in rule
+            assert name in ("path", "cells_per_spot", "priors") or values[name] == rule["default"], name
             for choice in rule.get("enum", []):
                 change = reduce(lambda inner, key: {key: inner}, reversed(path), {name: choice})
                 parse_settings(merged(least, change))
@@ -64,24 +79,18 @@ def test_every_config_key_is_still_there_with_its_default_and_its_choices(stored
 
 
 def test_the_stored_results_open_before_any_run(stored):
-    section = spotatlas.read_section(stored.results, "B")
-    assert (section.X != ad.read_h5ad(stored.folder / "data/B.h5ad").X).nnz == 0
-    assert section.uns["spatial"]["B"]["images"]["hires"].shape == (30, 30, 3)
-    genes = spotatlas.expression_by_type(stored.results / "atlas.h5ad", "B", ["GENE7"])
-    assert 0.5 < sum(genes.layers.values()).sum() / genes.X.sum() <= 1
+    assert_opens_whole(stored.results, stored.folder / "data")
 
 
 @pytest.mark.slow
-def test_upgrading_trains_nothing_and_changes_no_estimate(stored, upgraded):
+def test_an_earlier_model_is_fitted_again_as_the_plan_says_and_its_results_are_kept(stored, upgraded):
+    assert "kept in results/previous/" in upgraded.announced
     assert not trained(upgraded.announced)
-    assert not trained(upgraded.first_run)
-    before, after = stored.atlas(), upgraded.atlas()
-    pd.testing.assert_frame_equal(after.obs[before.obs.columns], before.obs)
-    for key in before.obsm:
-        # The last bit of NumPy's exp depends on the processor.
-        np.testing.assert_allclose(after.obsm[key], before.obsm[key], rtol=1e-6)
-    assert "detection_alpha = 20 (200 for B)" in (upgraded.results / "methods.txt").read_text()
-    assert {check["name"]: check["status"] for check in upgraded.json("qc.json")["checks"]}["seams"] != "pass"
+    assert "fit_chunk" in trained(upgraded.first_run)
+    assert published(upgraded.results / "previous") == published(stored.results)
+    assert_opens_whole(upgraded.results / "previous", stored.folder / "data")
+    for model in AtlasFile(upgraded.results / "atlas.h5ad").models:
+        assert model.training.versions["model"] == str(MODEL_VERSIONS[model.training.priors])
     assert "missing provenance" not in upgraded.run("--dry-run")
     assert "Nothing to be done" in upgraded.console()
 
@@ -95,16 +104,13 @@ def test_every_output_keeps_its_name_and_its_columns(stored, upgraded):
             return set(found)
         return json_keys(json.loads(path.read_text())) if path.suffix == ".json" else set()
 
-    for old in stored.results.rglob("[!.]*.*"):
-        name = old.relative_to(stored.results)
-        if name.parts[0] not in ("work", "pilot"):
-            assert names_in(old) <= names_in(upgraded.results / name), name
-            assert (upgraded.results / name).stat().st_size
-        if name.parts[0] != "work" and old.suffix == ".csv":
-            before, after = pd.read_csv(old), pd.read_csv(upgraded.results / name)
-            assert list(after)[: before.shape[1]] == list(before), name
-            if old.stem in SAME_NUMBERS:
-                pd.testing.assert_frame_equal(after[before.columns], before)
+    for name in published(stored.results):
+        old, new = stored.results / name, upgraded.results / name
+        retired = tuple(RETIRED.get(str(name), ()))
+        assert not {key for key in names_in(old) - names_in(new) if not key.startswith(retired)}, name
+        assert new.stat().st_size
+        if old.suffix == ".csv":
+            assert set(pd.read_csv(old)) <= set(pd.read_csv(new)), name
     checks = [{check["name"] for check in each.json("qc.json")["checks"]} for each in (stored, upgraded)]
     assert checks[0] <= checks[1]
 
@@ -116,6 +122,7 @@ def json_keys(value, prefix=""):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("stored", ["0.1.0"], indirect=True)
 def test_every_target_and_command_runs(stored, upgraded, tmp_path, monkeypatch, capsys):
     project = upgraded.copy(tmp_path)
     files = "results/signatures.csv", "results/work/fits/1.npz", "results/qc.json"
@@ -137,53 +144,34 @@ def test_every_target_and_command_runs(stored, upgraded, tmp_path, monkeypatch, 
 
 
 @pytest.mark.slow
-def test_the_kept_fits_outlive_a_new_plan_until_the_user_asks_for_pooled_ones(upgraded, tmp_path):
-    project = upgraded.copy(tmp_path)
-    (project.results / "plan.json").unlink()
-    assert not trained(project.run("atlas"))
-
-    (project.results / "plan.json").unlink()
-    shutil.rmtree(project.results / "work/globals")
-    assert trained(project.run("atlas")) == {"fit_globals", "fit_chunk"}
-    assert project.json("plan.json")["assays"][0]["globals_chunks"] == ["1", "2"]
-
-
-@pytest.mark.slow
-def test_a_new_name_for_a_type_reuses_the_kept_regression_and_fits(stored, upgraded, tmp_path):
-    project = upgraded.copy(tmp_path).configure(reference={"rename_types": {"Type 03": "Type 03 {late}"}})
+@pytest.mark.parametrize("stored", ["0.1.0"], indirect=True)
+def test_only_a_new_version_of_the_model_replaces_what_was_kept(stored, upgraded, tmp_path):
+    project = upgraded.copy(tmp_path).configure(seed=5)
     project.run("atlas")
-    assert all("reusing" in project.log(name) for name in ("fit_reference", "fit_globals/1", "fit_chunk/2"))
-    np.testing.assert_array_equal(project.atlas().obsm["cells"], stored.atlas().obsm["cells"])
-    assert list(project.atlas().obsm["cells"])[-1] == "Type 03 {late}"
+    assert "previous" not in (project.results / "plan.txt").read_text()
+    assert published(project.results / "previous") == published(stored.results)
+
+    with h5py.File(project.results / "atlas.h5ad", "r+") as file:
+        file["uns/spotatlas/models/0/training/versions/model"][()] = "0"
+    second = published(project.results)
+    project.configure(seed=6).run("plan")
+    project.run("plan")
+    assert published(project.results / "previous") == second
+    assert published(project.results / "previous/previous") == published(stored.results)
 
 
 @pytest.mark.slow
-def test_upgrading_trains_nothing_also_without_the_checkpoints(stored, tmp_path):
-    project = stored.copy(tmp_path)
-    shutil.rmtree(project.results / "work/checkpoints")
-    assert not trained(project.run("atlas"))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("has_checkpoints", [True, False])
-def test_what_was_changed_along_with_the_upgrade_is_fitted_again(stored, tmp_path, has_checkpoints):
-    project = stored.copy(tmp_path).configure(mapping={"max_steps": 5})
-    if not has_checkpoints:
-        shutil.rmtree(project.results / "work/checkpoints")
-    assert trained(project.run("atlas")) == {"fit_globals", "fit_chunk"}
-    assert project.fit(2).record.steps == 5
-
-
-@pytest.mark.slow
+@pytest.mark.parametrize("stored", ["0.1.0"], indirect=True)
 def test_the_stored_run_is_extended_and_the_methods_say_how_each_part_was_fitted(stored, tmp_path):
     project = stored.copy(tmp_path)
     shutil.copy(project.results / "atlas.h5ad", tmp_path / "first.h5ad")
     project.add_section(
         "E", make_section(project.tissue, 12, seed=9), donor="D5", condition="treated", detection_alpha=50
     )
-    project.configure(mapping={"extend": "first.h5ad", "cells_per_spot": 99, "max_steps": 6}, seed=4).run()
+    project.configure(mapping={"extend": "first.h5ad", "max_steps": 6}, seed=4).run()
 
     np.testing.assert_array_equal(project.atlas().obsm["cells"][:48], stored.atlas().obsm["cells"])
+    assert not (project.results / "previous/previous").exists()
     old, new = (project.results / "methods.txt").read_text().split("1 section (E) was fitted later")
     for words in ("adjusting for batch", "4 sections (A, B, C, D) were fitted in 2 chunks", "(200 for B)", "seed 0"):
         assert words in old

@@ -1,0 +1,1 @@
+"""What is assumed of the counts, apart from how it is computed."""
