@@ -58,7 +58,7 @@ checkpoint describe_plan:
     resources:
         **cpu_job(2, minutes=30),
     params:
-        settings=declare(samples=settings.samples, sheet=given.sheet, analysis=settings.analysis),
+        settings=declare(samples=settings.samples, sheet=given.sheet, analysis=settings.analysis, shown=settings.report),
     script:
         "../scripts/describe_plan.py"
 

@@ -9,7 +9,8 @@ from spotatlas.analysis.column_values import find_column
 from spotatlas.analysis.composition import without_section_names
 from spotatlas.analysis.design import read_design
 from spotatlas.analysis.design_text import describe_design, design_warnings
-from spotatlas.config import Analysis
+from spotatlas.analysis.report_settings import check_report
+from spotatlas.config import Analysis, Report
 from spotatlas.config.reserved import name_clashes
 from spotatlas.config.sheet import SheetColumns, by_section, descriptive
 from spotatlas.core.errors import UserError
@@ -30,10 +31,12 @@ def describe_plan(
     samples: str,
     sheet: SheetColumns | None,
     analysis: Analysis,
+    shown: Report,
     pitch_um: float | None = None,
 ) -> None:
     store = SectionStore(sections)
     table, source = descriptive(by_section(sheet)).reindex(store.names), samples
+    check_report(shown, store, table.columns)
     if analysis.within:
         _check_labels(analysis.within, store, table.columns)
     if not sheet or not any(sheet["path"]):  # one file holds all sections

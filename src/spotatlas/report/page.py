@@ -45,16 +45,15 @@ def report(
     page: Path,
     methods: Path,
     analysis: Analysis,
-    shown: Report = Report(),  # noqa: B008
-    sheet: SheetColumns | None = None,
-    files: dict[str, str] | None = None,
-    plan_text: Path | None = None,
+    shown: Report,
+    sheet: SheetColumns | None,
+    files: dict[str, str],
 ) -> None:
     """`sheet` and `files` give the user's paths, which are kept out of the page."""
     with reading_back(unexplained):
         excess = np.load(unexplained)
     planned, found = PlannedAtlas.load(plan, selection, sections, signatures), read_json(answers)
-    hide_folders = folder_hider(by_section(sheet), (files or {}).values())
+    hide_folders = folder_hider(by_section(sheet), files.values())
     judged = _with_design(read_json(qc), found["design"], hide_folders)
     plan_words = hide_folders(describe(planned.plan))
     _write(AtlasFile(atlas), planned, plan_words, judged, found, excess, analysis, shown, page, methods)

@@ -111,6 +111,7 @@ class InProcessRun:
             samples=settings.samples,
             sheet=given.sheet,
             analysis=settings.analysis,
+            shown=settings.report,
         )
 
     def signatures(self, hardware: Hardware) -> None:
@@ -209,11 +210,13 @@ class InProcessRun:
         report(
             **self._planned,
             atlas=self._atlas,
-            plan_text=self.results / "plan.txt",
             qc=self.results / "qc.json",
             answers=self._work / "answers.json",
             unexplained=self._work / "unexplained.npy",
             page=self.results / "report.html",
             methods=self.results / "methods.txt",
+            shown=self.settings.report,
+            sheet=self._given.sheet,
+            files=self.settings.files,
             analysis=self.settings.analysis,
         )
