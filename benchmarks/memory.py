@@ -34,6 +34,7 @@ for engine in options.engine:
     for size in SIZES[engine]:
         mapping = {
             "cells_per_spot": 8,
+            "priors": "cell2location",
             "engine": engine,
             "device": options.device,
             "max_steps": 15 if engine == "fused" else 3,

@@ -17,11 +17,10 @@ from spotatlas.engine.shard import exact_loss
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--sets", nargs="+", choices=scenarios.CELLS_PER_SPOT, default=list(scenarios.CELLS_PER_SPOT))
-parser.add_argument("--priors", default="tuned")
 options = parser.parse_args()
 
 for name in options.sets:
-    problem = runs.load(scenarios.public(WORK / "passes" / name, name, priors=options.priors)).chunk_problem("1", {})
+    problem = runs.load(scenarios.public(WORK / "passes" / name, name, priors="cell2location")).chunk_problem("1", {})
     with tempfile.TemporaryDirectory() as folder:
         few = fused.fit(problem, Hardware("cpu", CORES), Path(folder, "few.pt"))
         if few.record.passes == few.record.steps:

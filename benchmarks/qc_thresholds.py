@@ -35,8 +35,10 @@ def planners(folder: Path, n_seeds: int) -> dict[str, Callable[[Path], Path]]:
     }
     for sharing in ("shared", "independent"):
         chunking = {"max_spots": 150, "globals": sharing}
-        plans[f"two chunks, {sharing}"] = partial(scenarios.simulated, spoil="sound", chunking=chunking)
-    stock = {"engine": "cell2location", "max_steps": 500}
+        plans[f"two chunks, {sharing}"] = partial(
+            scenarios.simulated, spoil="sound", mapping={"priors": "cell2location"}, chunking=chunking
+        )
+    stock = {"priors": "cell2location", "engine": "cell2location", "max_steps": 500}
     plans["cell2location, 500 steps"] = partial(scenarios.simulated, spoil="sound", mapping=stock)
     for name, is_shifted in (("extended", False), ("extended, shifted", True)):
         plans[name] = partial(scenarios.extended, finished=folder / "sound 0", is_shifted=is_shifted)

@@ -31,7 +31,7 @@ def _time_steps(problem: Problem, ranks: Ranks) -> tuple[float, float]:
 
 
 def main() -> None:
-    project = Project("ranks", many_sections(4, 2500) | {"mapping": {"cells_per_spot": 8}})
+    project = Project("ranks", many_sections(4, 2500) | {"mapping": {"cells_per_spot": 8, "priors": "cell2location"}})
     project.run("results/signatures.csv")
     files = "plan.json", "work/selection.npz", "work/sections/index.json", "signatures.csv"
     problem = PlannedAtlas.load(*(project.folder / "results" / name for name in files)).chunk_problem("1", {})

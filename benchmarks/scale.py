@@ -10,7 +10,10 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--memory-gb", type=float, default=9, help="what one training job may use")
 options = parser.parse_args()
 
-settings = {"mapping": {"cells_per_spot": 8, "max_steps": 10}, "chunking": {"memory_gb": options.memory_gb}}
+settings = {
+    "mapping": {"cells_per_spot": 8, "priors": "cell2location", "max_steps": 10},
+    "chunking": {"memory_gb": options.memory_gb},
+}
 project = Project("scale", many_sections(200, 2500) | settings)
 seconds = project.run("all")
 print((project.folder / "results/plan.txt").read_text())

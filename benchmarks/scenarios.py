@@ -52,7 +52,7 @@ def simulated(folder: Path, spoil: str, *, seed: int = 0, **config: Any) -> Path
         counts = np.random.default_rng(seed).permuted(sections["S3"].X.toarray(), axis=0)
         sections["S3"].X = sparse.csr_matrix(counts)
     if spoil == "30 steps":
-        config["mapping"] = {"max_steps": 30}
+        config["mapping"] = {"priors": "cell2location", "max_steps": 30}
     runs.plan(folder, runs.write_sheet(folder, sections.items()), signatures, **config)
     return folder
 
@@ -77,6 +77,7 @@ def untrained(
     **config: Any,
 ) -> Path:
     """A merged atlas that holds the simulation's truth."""
+    config["mapping"] = {"priors": "cell2location", **config.get("mapping", {})}  # whose posterior `fill_in` writes
     runs.plan(folder, runs.write_sheet(folder, sections.items(), **columns or {}), tissue.signatures, **config)
     truth = {name: section.obsm["truth"] for name, section in sections.items()}
     return runs.fill_in(folder, truth, pd.Series(tissue.platform, tissue.signatures.index))

@@ -40,7 +40,13 @@ def test_in_one_file_the_conditions_are_the_columns_that_are_constant_within_a_s
     whole.obs["is_treated"] = np.repeat([True, False, True, False], 20)
     whole.obs["pig"] = whole.obs["section"]
     whole.write_h5ad(tmp_path / "all.h5ad")
-    runs.plan(tmp_path, tmp_path / "all.h5ad", tissue.signatures, analysis={"donor": "pig"})
+    runs.plan(
+        tmp_path,
+        tmp_path / "all.h5ad",
+        tissue.signatures,
+        mapping={"priors": "cell2location"},
+        analysis={"donor": "pig"},
+    )
     truth = {name: section.obsm["truth"].add_suffix(f"-{name}", axis=0) for name, section in sections.items()}
     results = runs.finish(runs.fill_in(tmp_path, truth, pd.Series(tissue.platform, tissue.signatures.index)))
     comparisons = pd.read_csv(results / "tables/comparisons.csv")

@@ -30,7 +30,7 @@ def results(tmp_path_factory):
     sections["S1"] = sections["S1"][::-1, :0:-1].copy()  # in another order, and without GENE0
     signatures, analysis = STUDY.tissue.signatures.drop([*STUDY.raised[:4], *FILLED[:20]]), {"within": "pathologist"}
     sheet = runs.write_sheet(folder, sections.items(), **STUDY.sheet[["donor", "condition"]].to_dict("list"))
-    runs.plan(folder, sheet, signatures, analysis=analysis)
+    runs.plan(folder, sheet, signatures, mapping={"priors": "cell2location"}, analysis=analysis)
     truth = {name: section.obsm["truth"] for name, section in sections.items()}
     return runs.finish(runs.fill_in(folder, truth, pd.Series(STUDY.tissue.platform, STUDY.levels.index)))
 

@@ -13,7 +13,7 @@ from spotatlas.fitting.pilot.trials import run_pilot
 def test_the_stock_engine_joins_the_pilot_on_request(tmp_path):
     tissue = make_tissue(200, 3)
     samples = runs.write_sheet(tmp_path, [("A", make_section(tissue, 60))])
-    run = runs.plan(tmp_path, samples, tissue.signatures, mapping={"max_steps": 10})
+    run = runs.plan(tmp_path, samples, tissue.signatures, mapping={"priors": "cell2location", "max_steps": 10})
     fitted = []
 
     def fit(problem, engine):

@@ -58,7 +58,11 @@ def test_signatures_that_are_scaled_to_one_total_are_said_to_give_shares_of_rna(
 
 
 @pytest.mark.parametrize(
-    "changes", [{"mapping": {"engine": "cell2location"}}, {"chunking": {"globals": "independent"}}]
+    "changes",
+    [
+        {"mapping": {"priors": "cell2location", "engine": "cell2location"}},
+        {"mapping": {"priors": "cell2location"}, "chunking": {"globals": "independent"}},
+    ],
 )
 def test_chunks_can_be_models_of_their_own(plan, changes):
     made, _ = plan(**changes | {"chunking": {"max_spots": 50, **changes.get("chunking", {})}})

@@ -151,6 +151,7 @@ def hold_still(job):
 def ordeal(planned, tmp_path_factory):
     """One fit in a hidden partition runs out of memory, then out of time, is pre-empted, and loses its Snakemake."""
     project = planned.copy(tmp_path_factory.mktemp("ordeal"))
+    project.configure(mapping={"priors": "cell2location"}).run("results/signatures.csv")
     understate_memory(project.configure(cluster=TWO_ACCOUNTS | {"gpu_partition": "scavenge"}))
     commands_folder = tmp_path_factory.mktemp("bin")
     user = as_an_ordinary_user(commands_folder, "squeue", "sinfo")

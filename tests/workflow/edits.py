@@ -36,7 +36,7 @@ def small_project(folder):
     spots.to_csv(folder / "nuclei.csv", index=False)
     spots[:1].to_csv(folder / "left_out.csv", index=False)
     config = {"reference": {"layer": "X"}, "spots": {"layer": "X"}, "chunking": {"memory_gb": 8, "max_spots": 30}}
-    return project.configure(mapping={"max_steps": 4}, **config)
+    return project.configure(mapping={"priors": "cell2location", "max_steps": 4}, **config)
 
 
 def _with_layers(adata):

@@ -18,7 +18,9 @@ CHECKPOINT = "results/work/checkpoints/[!.]*.pt"
 @pytest.fixture(scope="module")
 def joint(tmp_path_factory):
     # With a few seeds, 0 among them, one of the model's groups specialises by chance, which rescales the abundances.
-    project = Project(tmp_path_factory.mktemp("joint"), n_genes=800).configure(seed=1)
+    project = Project(tmp_path_factory.mktemp("joint"), n_genes=800).configure(
+        seed=1, mapping={"priors": "cell2location"}
+    )
     for name in ("A", "B"):
         project.add_section(name, 400)
     project.run("atlas")

@@ -17,7 +17,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("damage")]
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("a {project}"), n_genes=80).use_reference(method="means")
-    project.add_section("A", 12).add_section("B", 12).configure(mapping={"max_steps": 4}, chunking={"max_spots": 12})
+    project.add_section("A", 12).add_section("B", 12)
+    project.configure(mapping={"priors": "cell2location", "max_steps": 4}, chunking={"max_spots": 12})
     assert {"ingest", "plan_chunks", "merge", "report"} < project.due()  # a dry run before there is a plan
     project.run()
     return project

@@ -20,7 +20,8 @@ def test_both_stock_loops_on_one_file_of_sections(tmp_path):
     project = Project(tmp_path, n_genes=200).use_reference(method="cell2location", batch="batch")
     sections = {name: make_section(project.tissue, 30, seed=seed) for seed, name in enumerate("ab")}
     ad.concat(sections, label="slide", index_unique="-").write_h5ad(tmp_path / "all.h5ad")
-    project.configure(samples="all.h5ad", section_key="slide", mapping={"engine": "cell2location", "max_steps": 40})
+    project.configure(samples="all.h5ad", section_key="slide")
+    project.configure(mapping={"priors": "cell2location", "engine": "cell2location", "max_steps": 40})
 
     assert "Read these checks first: Convergence (fail)" in project.run()
 
@@ -35,7 +36,7 @@ def test_both_stock_loops_on_one_file_of_sections(tmp_path):
 
 def test_local_gpu_gives_concurrent_jobs_different_devices(tmp_path):
     project = Project(tmp_path, n_genes=200).use_reference(method="means").add_section("A", 60)
-    project.configure(mapping={"max_steps": 10}, cluster={"request_gpu": True})
+    project.configure(mapping={"priors": "cell2location", "max_steps": 10}, cluster={"request_gpu": True})
     project.configure(chunking={"max_spots": 30, "globals": "independent"})
 
     shell(commands("CUDA_VISIBLE_DEVICES").rstrip() + " --until merge", tmp_path)
