@@ -25,6 +25,7 @@ rule ingest:
             section_key=settings.section_key,
             spots=settings.spots.only(SpotFiles),
             described=given.described,
+            scales=given.scales,
         ),
     script:
         "../scripts/ingest.py"

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -7,7 +8,7 @@ import pandas as pd
 import pytest
 
 from spotatlas.config.limits import MAX_SECTIONS
-from spotatlas.config.sheet import assay_warnings, read_sheet
+from spotatlas.config.sheet import assay_warnings, descriptive, read_sheet
 from spotatlas.core.tables import MAX_TABLE_BYTES, read_table
 from tests.inputs.builders import refusal
 
@@ -17,8 +18,10 @@ EXPECTED = pd.DataFrame(
         "section": ["007", "NA"],
         "path": ["data/run [1] (a)", "data/b"],
         "assay": "default",
+        "image_path": "",
         "detection_alpha": np.nan,
         "cells_per_spot": [7.5, np.nan],
+        "microns_per_pixel": np.nan,
         "patient": ["01", "Zoë"],
         "age": [61, 48],
     }
@@ -150,3 +153,13 @@ def test_the_sheet_needs_no_slow_imports():
 def test_a_dose_of_none_is_a_label_and_not_a_gap(tmp_path):
     (tmp_path / "samples.csv").write_text("section,path,dose\nA,a,none\nB,b,5\n")
     assert read_sheet(tmp_path / "samples.csv")["dose"].tolist() == ["none", "5"]
+
+
+def test_an_image_and_its_scale_are_no_descriptions(tmp_path):
+    sheet = read_sheet(write(tmp_path, "section;path;Image path;microns_per_pixel\nA;a;~/a.tif;0,27\nB;b;NA;\n"))
+    assert sheet["image_path"].tolist() == [str(Path.home() / "a.tif"), ""]
+    np.testing.assert_array_equal(sheet["microns_per_pixel"], [0.27, np.nan])
+    assert descriptive(sheet).columns.empty
+    assert "line 2: microns_per_pixel is '0'" in refusal(
+        read_sheet, write(tmp_path, "section,path,microns_per_pixel\nA,a,0\n")
+    )

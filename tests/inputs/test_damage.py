@@ -16,8 +16,8 @@ from spotatlas.core.reading import reading
 from spotatlas.inputs.matrices import h5ad_tables, tenx
 from spotatlas.inputs.matrices.h5ad import open_h5ad
 from spotatlas.inputs.reference.summary import ReferenceSummary, summarise_reference
-from spotatlas.inputs.sections import store
 from spotatlas.inputs.tables.signature_table import read_signatures
+from spotatlas.store import sections as store
 from tests.inputs.builders import (
     as_anndata,
     ingest,

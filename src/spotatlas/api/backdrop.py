@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from spotatlas.atlas.reader import AtlasFile
-from spotatlas.inputs.sections.images import LONGEST_SIDE, Image
 from spotatlas.report.frames import Frame, frame_of
+from spotatlas.store.records import LONGEST_SIDE, Image
 
 _DIAMETER_PER_PITCH = 0.55  # Visium's
 

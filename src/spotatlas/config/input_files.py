@@ -60,6 +60,8 @@ class Reference(Group):
 
 
 class Genes(Group):
+    exclude: Names = Field(default=[])
+    """Genes to leave out, by symbol, by Ensembl ID, or by a pattern such as `"IG[HKL]*"`."""
     drop_mitochondrial: bool = True
     """Leave out mitochondrial genes, whose share differs between technologies."""
     drop_unmeasured: bool = True
@@ -93,3 +95,5 @@ class SpotFiles(Group):
 class Spots(SpotFiles):
     min_counts: Count = Field(default=1, ge=1)
     """Spots with fewer counts over the shared genes are dropped, and listed."""
+    pitch_um: Number | None = Field(default=None, gt=0)
+    """The distance between neighbouring spots in micrometres, for sections whose files give no scale."""

@@ -18,7 +18,8 @@ from spotatlas.core.tables import read_table
 SheetColumns = dict[str, list[Any]]
 DEFAULT_ASSAY = "default"
 PRIORS = ["detection_alpha", "cells_per_spot"]
-OWN_COLUMNS = ["section", "path", "assay", *PRIORS]
+NUMBER_COLUMNS = [*PRIORS, "microns_per_pixel"]
+OWN_COLUMNS = ["section", "path", "assay", "image_path", *NUMBER_COLUMNS]
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})([.,][0-9]+)?([eE][-+][0-9]{1,2})?")
 _TECHNOLOGY = re.compile(
     r"visium|ffpe|frozen|fresh|fixed|cytassist|probe|poly.?a|slide.?seq|stereo|\d+ ?[uµ]m"
@@ -28,7 +29,7 @@ _TECHNOLOGY = re.compile(
 
 
 def read_sheet(path: str | Path) -> pd.DataFrame:
-    """One row per section: `section`, `path`, `assay`, the two priors (NaN if not given), then the other columns."""
+    """One row per section: `OWN_COLUMNS`, with "" or NaN for what is not given, then the descriptive columns."""
     table = read_table(path, required=OWN_COLUMNS[:2], optional=[*OWN_COLUMNS[2:], *REFUSED_IN_SHEET])
     if table.empty:
         raise UserError(f"{path} lists no sections. Add a row for each, below the header.")
@@ -36,38 +37,45 @@ def read_sheet(path: str | Path) -> pd.DataFrame:
         raise UserError(f"{path} lists {len(table):,} sections, and the limit is {MAX_SECTIONS:,}. Split the atlas.")
     others = list(descriptive(table))
     problems = [
-        f"{path}: the column '{column}' would only describe the sections. Did you mean '{prior}'? Else rename it."
+        f"{path}: the column '{column}' would only describe the sections. Did you mean '{own}'? Else rename it."
         for column in others
-        for prior in get_close_matches(column.lower(), PRIORS, cutoff=0.85)
-        if prior not in table and abs(len(prior) - len(column)) <= 1
+        for own in get_close_matches(column.lower(), ["image_path", *NUMBER_COLUMNS], cutoff=0.85)
+        if own not in table and abs(len(own) - len(column)) <= 1
     ]
     table = table.reindex(columns=[*OWN_COLUMNS, *others], fill_value="")
     if (table["assay"] == "").all():
         table["assay"] = DEFAULT_ASSAY
 
     problems += [*_name_problems(path, table), *_assay_problems(path, table["assay"])]
+    return with_types(path, table, problems).reset_index(drop=True)
+
+
+def with_types(path: str | Path, text: pd.DataFrame, problems: list[str]) -> pd.DataFrame:
+    """Read the numbers and paths of a table of sections. What is wrong with them is raised with the `problems`."""
+    others = list(descriptive(text))
+    problems = problems + name_clashes(str(path), others)
     problems += [
         f"{path}: the column name '{column}' is taken, since the atlas has its own. Rename the column."
         for column in others
         if column in REFUSED_IN_SHEET
     ]
-    problems += name_clashes(str(path), others)
-    for column in PRIORS:
-        numbers = read_numbers(table[column].to_numpy())
-        unread = table[column][is_given(table[column]) & ~(np.isfinite(numbers) & (numbers > 0))]
+    table = text.copy()
+    for column in text.columns.intersection(NUMBER_COLUMNS):
+        table[column] = numbers = read_numbers(text[column].to_numpy())
         problems += [
-            f"{path}, line {line}: {column} is '{text}'. Write a number above 0, such as 20 or 7.5, with no "
+            f"{path}, line {line}: {column} is '{cell}'. Write a number above 0, such as 20 or 7.5, with no "
             "thousands separator, or leave it empty."
-            for line, text in unread.items()
+            for line, cell in text[column][is_given(text[column]) & ~(np.isfinite(numbers) & (numbers > 0))].items()
         ]
-        table[column] = numbers
     if problems:
         raise UserError(*problems)
-
-    table["path"] = [str(Path.home()) + text[1:] if text.startswith("~/") else text for text in table["path"]]
+    if "image_path" in text:
+        table["image_path"] = text["image_path"].where(is_given(text["image_path"]), "")
+    for column in text.columns.intersection(["path", "image_path"]):
+        table[column] = [str(Path.home()) + cell[1:] if cell.startswith("~/") else cell for cell in table[column]]
     for column in others:
-        table[column] = numbers_if_plain(table[column])
-    return table.reset_index(drop=True)
+        table[column] = numbers_if_plain(text[column])
+    return table
 
 
 def by_section(sheet: SheetColumns | None) -> pd.DataFrame:

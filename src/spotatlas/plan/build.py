@@ -233,7 +233,9 @@ def _match_assays(
             if extended and (earlier := extended.model_of(assay)):
                 matches[assay] = match_finished_genes(extended, earlier.genes, reference.genes, genes)
             else:
-                matches[assay] = match_genes(reference.genes, genes, reference_file=reference.file)
+                matches[assay] = match_genes(
+                    reference.genes, genes, reference_file=reference.file, exclude=request.genes.exclude
+                )
             reference.refuse_silent_types(matches[assay].names, assay)
         except UserError as error:
             problems += error.problems

@@ -48,12 +48,13 @@ class ReferenceOverview:
     @classmethod
     def of_cells(cls, summary_file: Path, reference: Reference, genes: Genes, *, seed: int) -> Self:
         summary, method = ReferenceSummary.load(summary_file), reference.method
+        gene_filter = genes.model_dump(exclude={"exclude"})
         return cls(
             str(reference.path),
             summary.cell_types,
             summary.genes,
             summary.cluster_means().T,
-            SignatureOrigin.estimated(method, reference.batch, reference.covariates, genes.model_dump()).model_copy(
+            SignatureOrigin.estimated(method, reference.batch, reference.covariates, gene_filter).model_copy(
                 update={"drops_noisy": summary.spared is not None, "spares_panel": bool(summary.spared)}
             ),
             digest(summary.cluster_means()) if method == "means" else digest(summary.fingerprint(), method, seed),

@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import sparse
 
 from spotatlas.core.errors import UserError
+from spotatlas.core.sparse_rows import row_sums, spans
 from spotatlas.core.threads import in_threads
 from spotatlas.inputs.genes.matching import GeneMatch
-from spotatlas.inputs.matrices.tiles import row_sums, spans
 from spotatlas.store.sections import SectionStore, StoredSection
 
 _CACHED_ENTRIES = 2**18

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from spotatlas.inputs.sections.images import Image
 from spotatlas.report.frames import Frame
+from spotatlas.store.records import Image
 
 _QUALITIES = (85, 50)
 _SMALLEST_SIDE = 32

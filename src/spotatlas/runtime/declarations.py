@@ -38,6 +38,7 @@ class UserFiles:
         if rows is not None:
             rows = rows[~rows["section"].isin(settings.spots.exclude_sections)]
         self.sheet: SheetColumns | None = None if rows is None else rows.to_dict("list")
+        self.scales = {} if rows is None else rows.set_index("section")["microns_per_pixel"].dropna().to_dict()
         paths = rows["path"] if rows is not None and settings.sheet else files
         self.sections = [file for path in dict.fromkeys(paths) for file in files[path]] + _existing(
             settings.spots.exclude

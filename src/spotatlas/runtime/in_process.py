@@ -72,6 +72,7 @@ class InProcessRun:
             section_key=settings.section_key,
             spots=spots,
             described=given.described,
+            scales=given.scales,
         )
         if self.settings.uses_cells:
             check_reference(

@@ -15,15 +15,15 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
+import PIL.Image
 from pyarrow import parquet
 from scipy import sparse
 
 from spotatlas.core.digests import file_digest
 from spotatlas.core.files import read_json
 from spotatlas.core.reading import reading_back, require
-from spotatlas.inputs.matrices.tiles import compressed_rows, row_sums, spans
-from spotatlas.inputs.sections.images import Image
-from spotatlas.inputs.sections.source import RawSection
+from spotatlas.core.sparse_rows import compressed_rows, row_sums, spans
+from spotatlas.store.records import Image, Section
 
 _CHUNK_ENTRIES = 2**16
 
@@ -59,6 +59,14 @@ class StoredSection:
     def image(self) -> Image | None:
         with self.open() as file:
             return Image(file["image"][:], float(file["image"].attrs["scale"])) if "image" in file else None
+
+    def sharp_image(self) -> Image | None:
+        """The same picture at up to `DETAIL_SIDE` pixels a side, if the section came with a larger one."""
+        with self.open() as file:
+            if "image_detail" not in file:
+                return None
+            pixels, small = np.asarray(PIL.Image.open(io.BytesIO(file["image_detail"][:]))), file["image"]
+            return Image(pixels, float(small.attrs["scale"]) * max(pixels.shape) / max(small.shape))
 
     def spot_diameter(self) -> float | None:
         """In full-resolution pixels."""
@@ -163,7 +171,7 @@ def safe_name(section: str, suffix: str = "") -> str:
 
 
 def write_section(
-    folder: Path, section: RawSection, genes: pd.DataFrame, blocks: Iterable[sparse.csr_matrix], *, largest_count: int
+    folder: Path, section: Section, genes: pd.DataFrame, blocks: Iterable[sparse.csr_matrix], *, largest_count: int
 ) -> tuple[Path, np.ndarray]:
     """Write one section's file. Return it, and the total count of each spot."""
     tables = {
@@ -182,6 +190,8 @@ def write_section(
         if section.image:
             file["image"] = section.image.pixels
             file["image"].attrs["scale"] = section.image.scale
+            if section.image.detail:
+                file["image_detail"] = np.frombuffer(section.image.detail, np.uint8)
 
         for key, largest in (("data", largest_count), ("indices", len(genes))):
             file.create_dataset(key, (0,), np.min_scalar_type(largest), maxshape=(None,), chunks=(_CHUNK_ENTRIES,))

@@ -1,7 +1,7 @@
 """Find the genes that the reference shares with every section of an assay."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from spotatlas.config.limits import FEW_SHARED_GENES, MIN_SHARED_GENES
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import counted, listing
-from spotatlas.inputs.genes.names import dates_among, row_names, unambiguous
+from spotatlas.inputs.genes.names import dates_among, is_excluded, row_names, unambiguous
 from spotatlas.inputs.genes.spelling import as_r_spells, lost_their_case, undecorated
 
 _SPECIES = {"ENSG": "human", "ENSMUSG": "mouse", "ENSRNOG": "rat", "ENSDARG": "zebrafish", "ENSSSCG": "pig"}
@@ -39,16 +39,27 @@ class GeneMatch:
 
 
 def match_genes(
-    reference: pd.DataFrame, sections: dict[str, pd.DataFrame], *, reference_file: str, respell: bool = True
+    reference: pd.DataFrame,
+    sections: dict[str, pd.DataFrame],
+    *,
+    reference_file: str,
+    exclude: Sequence[str] = (),
+    respell: bool = True,
 ) -> GeneMatch:
-    """Match on Ensembl IDs where both sides have them, else on symbols. A repeated name matches nothing."""
+    """Match on Ensembl IDs where both sides have them, else on symbols. A repeated name matches nothing.
+
+    A gene is left out if `exclude` names it as the reference does, or as a section does.
+    """
     keys = unambiguous(reference)
+    excluded, section_names = is_excluded(row_names(reference), exclude), []
     positions, notes = {}, defaultdict(list)
     repeated = row_names(keys).eq("").to_numpy()
     by_panel: dict[int, tuple[np.ndarray, str]] = {}
     for name, genes in sections.items():
         if (panel := hash((*genes["symbol"].tolist(), *genes["id"].tolist()))) not in by_panel:
             by_panel[panel] = _positions(keys, unambiguous(genes), respell=respell)
+            section_names += row_names(genes).tolist()
+            excluded |= np.append(is_excluded(row_names(genes), exclude), False)[by_panel[panel][0]]
             twice = genes["symbol"][genes["symbol"].duplicated() & genes["symbol"].ne("")]
             repeated = repeated | (keys["symbol"].isin(twice).to_numpy() & (by_panel[panel][0] < 0))
         positions[name], note = by_panel[panel]
@@ -65,7 +76,13 @@ def match_genes(
         "missing from some sections": int((anywhere & ~shared & ~repeated).sum()),
     }
 
+    if (excluded := excluded & shared).any():
+        shared, removed["listed in genes.exclude"] = shared & ~excluded, int(excluded.sum())
+
     warnings = _date_warnings(reference, sections, reference_file)
+    known = list(dict.fromkeys([*section_names, *row_names(reference)])) if exclude else []
+    if idle := [pattern for pattern in exclude if not is_excluded(known, [pattern]).any()]:
+        warnings.append(f"genes.exclude: {listing(idle)} names no gene of the sections. Check its spelling.")
     warnings += [f"{reference_file} and section {listing(names)}: {note}" for note, names in notes.items() if note]
     n_shared = int(shared.sum())
     if n_shared < FEW_SHARED_GENES:

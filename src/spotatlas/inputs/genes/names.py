@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from fnmatch import translate
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
-from spotatlas.inputs.genes.spelling import undecorated, unquoted
+from spotatlas.inputs.genes.spelling import as_r_spells, undecorated, unquoted
 
 # The prefix is the genome's, in a reference of two species, or the `gene:` of a GFF file.
 _ENSEMBL = re.compile(r"(?!DEPRECATED)(?:[\w.-]+[_:.-])?(ENS[A-Z]*G\d{6,})(?:[._-]\d+)?")
@@ -94,6 +95,31 @@ def shown_names(genes: pd.DataFrame) -> pd.Index:
 def is_mitochondrial(genes: pd.DataFrame) -> np.ndarray:
     symbols = pd.Series(undecorated(genes["symbol"].tolist()), genes.index, dtype=object)
     return (symbols.str.match(r"mt[-:._]", case=False) | genes["id"].isin(_MITOCHONDRIAL_IDS)).to_numpy()
+
+
+def is_excluded(names: Iterable[str], patterns: Iterable[str]) -> np.ndarray:
+    """Tell which genes `genes.exclude` names.
+
+    Parameters
+    ----------
+    names
+        Symbols, Ensembl IDs, or both as `symbol|ID`.
+    patterns
+        Symbols, IDs, or patterns such as `IG[HKL]*`. Letter case is ignored, and `HLA-*` also finds R's `HLA.DRA`.
+
+    Returns
+    -------
+    A mask over `names`.
+    """
+    names, patterns = list(names), [ensembl_id(pattern) or pattern for pattern in patterns]
+    if not patterns:
+        return np.zeros(len(names), dtype=bool)
+    in_r = [re.sub(r"\[.*?\]|(-)", lambda found: "." if found[1] else found[0], pattern) for pattern in patterns]
+    matches = re.compile("|".join(map(translate, {*patterns, *in_r})), re.IGNORECASE).match
+    genes = gene_table(names)
+    symbols = undecorated(genes["symbol"].tolist())
+    spellings = zip(names, symbols, map(as_r_spells, symbols), genes["id"], strict=True)
+    return np.array([any(map(matches, filter(None, each))) for each in spellings], dtype=bool)
 
 
 def dates_among(symbols: Iterable[str]) -> list[str]:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from spotatlas.core.reading import reading, require
-from spotatlas.inputs.matrices.tiles import TILE_ENTRIES, Tile, compressed_rows, spans
+from spotatlas.core.sparse_rows import compressed_rows, spans
+from spotatlas.inputs.matrices.tiles import TILE_ENTRIES, Tile
 from spotatlas.inputs.r_objects.values import EXPORT, KIND, RValue
 
 

@@ -18,7 +18,7 @@ from spotatlas.core.files import atomic
 from spotatlas.core.messages import counted, listing
 from spotatlas.core.reading import reading_back
 from spotatlas.core.stage import stage
-from spotatlas.inputs.genes.names import dates_among, is_mitochondrial, row_names, shown_names, unambiguous
+from spotatlas.inputs.genes.names import dates_among, is_excluded, is_mitochondrial, row_names, shown_names, unambiguous
 from spotatlas.inputs.genes.unmeasured import blank_note, filled_note
 from spotatlas.inputs.matrices.count_scan import CountScan
 from spotatlas.inputs.reference.cells import ReferenceCells, open_cells
@@ -169,6 +169,8 @@ def summarise(
         "name repeated in the reference": int(nameless.sum()),
     }
     kept = expressed & ~mitochondrial & ~nameless
+    if (excluded := kept & is_excluded(row_names(counts.genes), settings.exclude)).any():
+        kept, removed["listed in genes.exclude"] = kept & ~excluded, int(excluded.sum())
     unmeasured, notes = _unmeasured(file, scan, detections, kept, settings)
     if unmeasured.any():
         kept, removed["not measured in a part of the reference"] = kept & ~unmeasured, int(unmeasured.sum())

@@ -4,7 +4,7 @@ import math
 import threading
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +15,10 @@ import PIL.Image
 from spotatlas.config.limits import MAX_IMAGE_PIXELS
 from spotatlas.core.errors import UserError
 from spotatlas.core.reading import reading, require, unpacked
+from spotatlas.store.records import DETAIL_SIDE, LONGEST_SIDE, Image
 
-LONGEST_SIDE = 600
 _CURE = "Use Space Ranger's tissue_lowres_image.png, or remove the image: a section needs none."
 _ONE_AT_A_TIME = threading.Lock()  # all threads share the filters of warnings, and a full image is large
-
-
-@dataclass(frozen=True)
-class Image:
-    pixels: np.ndarray
-    """Rows x columns x RGB, as uint8."""
-    scale: float
-    """Pixels of this image for each full-resolution pixel."""
 
 
 def scale_factor(factors: Mapping[str, Any], key: str) -> float | None:
@@ -66,7 +58,7 @@ def image_from_pixels(where: str | Path, dataset: h5py.Dataset | np.ndarray) -> 
     with reading(where, "an image", _CURE):
         require(dataset.ndim in (2, 3) and dataset.size and dataset.dtype.kind in "biuf", "it holds no pixels")
         # Skipping pixels keeps a large image of floats out of memory.
-        step = max(1, max(dataset.shape[:2]) // (2 * LONGEST_SIDE))
+        step = math.ceil(max(dataset.shape[:2]) / DETAIL_SIDE)
         return _reduced(_from_array(dataset[::step][:, ::step]), 1 / step)
 
 
@@ -85,7 +77,9 @@ def _from_array(pixels: np.ndarray) -> PIL.Image.Image:
 
 
 def _reduced(picture: PIL.Image.Image, scale: float) -> Image:
-    picture = picture.convert("RGB")
-    longest = max(picture.size)
+    picture, detail = picture.convert("RGB"), BytesIO()
+    if (longest := max(picture.size)) > LONGEST_SIDE:
+        picture.thumbnail((DETAIL_SIDE, DETAIL_SIDE))
+        picture.save(detail, "JPEG", quality=90)
     picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-    return Image(np.asarray(picture), scale * max(picture.size) / longest)
+    return Image(np.asarray(picture), scale * max(picture.size) / longest, detail.getvalue() or None)

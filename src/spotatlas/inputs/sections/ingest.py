@@ -18,13 +18,14 @@ from spotatlas.config.sheet import assay_warnings
 from spotatlas.core.errors import UserError
 from spotatlas.core.files import write_json, writing
 from spotatlas.core.messages import choices, counted, listing
+from spotatlas.core.sparse_rows import row_sums
 from spotatlas.core.stage import stage
 from spotatlas.core.threads import in_threads
 from spotatlas.core.units import MIB
 from spotatlas.inputs.genes.names import shown_names
 from spotatlas.inputs.genes.unmeasured import blank_note
 from spotatlas.inputs.matrices.count_scan import CountScan
-from spotatlas.inputs.matrices.tiles import Tile, row_sums
+from spotatlas.inputs.matrices.tiles import Tile
 from spotatlas.inputs.sections.labelled_files import open_combined, open_single
 from spotatlas.inputs.sections.run_files import Layout, is_h5ad, is_rds, locate
 from spotatlas.inputs.sections.several_slides import check_one_slide
@@ -43,21 +44,32 @@ _LARGE_POSITIONS, _LARGE_H5AD = 2 * MIB, 200 * MIB  # files of some hundred thou
 
 @stage
 def ingest(
-    *, index: Path, samples: str | list[dict[str, str]], section_key: str, spots: SpotFiles, described: Described | None
+    *,
+    index: Path,
+    samples: str | list[dict[str, str]],
+    section_key: str,
+    spots: SpotFiles,
+    described: Described | None,
+    scales: dict[str, float],
 ) -> None:
-    """`samples` is the sheet's rows, or the path of one file."""
+    """`samples` is the sheet's rows, or the path of one file. `scales` has the sheet's `microns_per_pixel`."""
     if isinstance(samples, str):
-        ingest_combined(samples, section_key=section_key, spots=spots, index=index, described=described)
+        ingest_combined(samples, section_key=section_key, spots=spots, index=index, described=described, scales=scales)
     else:
-        ingest_sheet(samples, spots=spots, index=index, described=described)
+        ingest_sheet(samples, spots=spots, index=index, described=described, scales=scales)
 
 
 def ingest_sheet(
-    sources: list[dict[str, Any]], *, spots: SpotFiles, index: Path, described: Described | None = None
+    sources: list[dict[str, Any]],
+    *,
+    spots: SpotFiles,
+    index: Path,
+    described: Described | None = None,
+    scales: dict[str, float] | None = None,
 ) -> None:
     """Store the sections of a sample sheet. Each source has a `section`, a `path` and an `assay`."""
     names = [entry["section"] for entry in sources]
-    with _intake(index, spots) as intake:
+    with _intake(index, spots, scales or {}) as intake:
         intake.check_names(names, described)
         first_use: dict[Path, str] = {}
         aggregated: dict[Path, tuple[Layout, dict[str, str]]] = {}
@@ -95,11 +107,17 @@ def ingest_sheet(
 
 
 def ingest_combined(
-    path: str | Path, *, section_key: str, spots: SpotFiles, index: Path, described: Described | None = None
+    path: str | Path,
+    *,
+    section_key: str,
+    spots: SpotFiles,
+    index: Path,
+    described: Described | None = None,
+    scales: dict[str, float] | None = None,
 ) -> None:
     """Store the sections of one .h5ad or .rds file, whose column `section_key` names them."""
     with (
-        _intake(index, spots) as intake,
+        _intake(index, spots, scales or {}) as intake,
         intake.collecting(),
         open_combined(Path(path), section_key=section_key, spots=spots) as source,
     ):
@@ -140,9 +158,10 @@ class _Task:
 class _Intake:
     """Writes sections to a staging folder, and gathers what is wrong with them."""
 
-    def __init__(self, staging: Path, spots: SpotFiles) -> None:
+    def __init__(self, staging: Path, spots: SpotFiles, scales: dict[str, float]) -> None:
         self._staging = staging
         self._spots = spots
+        self._scales = scales
         self._fingerprints: dict[str, bytes] = {}
         self.entries: list[dict[str, Any]] = []
         self.problems: list[str] = []
@@ -203,6 +222,7 @@ class _Intake:
         sections = []
         for section in source.sections:
             with self.collecting(f"Section '{section.name}': "):
+                section.microns_per_pixel = self._scales.get(section.name, section.microns_per_pixel)
                 self._choose_spots(source, section)
                 self.warnings += check_one_slide(section, source.file)
                 sections.append(section)
@@ -295,13 +315,13 @@ class _Intake:
 
 
 @contextmanager
-def _intake(index: Path, spots: SpotFiles) -> Iterator[_Intake]:
+def _intake(index: Path, spots: SpotFiles, scales: dict[str, float]) -> Iterator[_Intake]:
     """Add the sections to the index's folder, and write the index, only if the block finds no problems."""
     staging = index.with_name(".staging")
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir(parents=True)
     try:
-        intake = _Intake(staging, spots)
+        intake = _Intake(staging, spots, scales)
         with writing(index):
             yield intake
         if intake.problems:

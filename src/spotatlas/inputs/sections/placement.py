@@ -1,11 +1,13 @@
 """Put a section's spots on its image, and notice where the two do not belong together."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from spotatlas.core.errors import UserError
 from spotatlas.inputs.sections.images import Image, scale_factor
 from spotatlas.inputs.sections.source import RawSection
 
@@ -34,8 +36,13 @@ def add_image(section: RawSection, pictures: Pictures) -> list[str]:
 
     (name, read), other = pictures.images[size], "hires" if size == "lowres" else "lowres"
     unscaled_image = read()
-    placed = {key: Image(unscaled_image.pixels, unscaled_image.scale * scale) for key, scale in scales.items() if scale}
+    placed = {
+        key: replace(unscaled_image, scale=unscaled_image.scale * scale) for key, scale in scales.items() if scale
+    }
     section.image = placed[size]
+    if size == "lowres" and (hires_scale := scales["hires"]) and "hires" in pictures.images:
+        with suppress(UserError):  # the small image will do
+            section.image = _with_detail(placed[size], pictures.images["hires"][1](), hires_scale)
     xy, side = section.spots[["x", "y"]].dropna().to_numpy(), max(section.image.pixels.shape) / unscaled_image.scale
     if side < _THUMBNAIL_SIDE or not len(xy):
         return []
@@ -53,6 +60,12 @@ def add_image(section: RawSection, pictures: Pictures) -> list[str]:
         f"Section '{section.name}': {fault} {name}. The estimates are not affected, but check that the image, the "
         "scale factors and the positions come from the same run."
     ] * bool(fault)
+
+
+def _with_detail(small: Image, large: Image, scale: float) -> Image:
+    """The large image is laid over the small one, so both must cover the same part of the slide."""
+    extents = np.divide(small.pixels.shape[:2], small.scale), np.divide(large.pixels.shape[:2], large.scale * scale)
+    return replace(small, detail=large.detail) if np.allclose(*extents, rtol=0.01) else small
 
 
 def _fault(image: Image, xy: np.ndarray) -> str:

@@ -6,28 +6,17 @@ from pathlib import Path
 import pandas as pd
 
 from spotatlas.inputs.matrices.tiles import CountSlot
-from spotatlas.inputs.sections.images import Image
+from spotatlas.store.records import Section
 
 
 @dataclass
-class RawSection:
-    name: str
-    assay: str
-    spots: pd.DataFrame
-    """`barcode`, `x` and `y` (NaN if it has no position), indexed by row of the matrix."""
-    obs: pd.DataFrame
-    """The other columns, with the same index."""
-    image: Image | None = None
-    spot_diameter: float | None = None
-    microns_per_pixel: float | None = None
+class RawSection(Section):
     outside: pd.Series = field(default_factory=lambda: pd.Series(dtype=object))
     """The barcodes that the file puts outside the tissue, by row of the matrix."""
     has_glass: bool = False
     """Whether the matrix is meant to cover the whole slide, so that spots outside the tissue are no loss."""
     suffix: str = "-1"
     """What its barcodes ended in, in a run of `spaceranger aggr`."""
-    dropped: dict[str, str] = field(default_factory=dict)
-    """The reason for each barcode that was left out."""
 
 
 @dataclass

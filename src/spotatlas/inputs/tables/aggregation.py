@@ -43,6 +43,11 @@ def with_libraries(sheet: pd.DataFrame, aggregations: dict[str, Path], *, source
                 "one row, which then stands for all its libraries."
             )
         names = [row["section"]] if row["section"] in libraries.index else libraries.index
+        if row["image_path"] and len(names) > 1:
+            raise UserError(
+                f"{source}: '{row['section']}' stands for {len(names)} libraries, which cannot share an image_path. "
+                "Give each library a row, with its library_id as the section."
+            )
         further = [column for column in libraries if column.lower() not in sheet.columns.str.lower()]
         rows += [row | {"section": name} | {key: libraries.at[name, key] for key in further} for name in names]
     table = pd.DataFrame(rows)

@@ -5,11 +5,10 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from spotatlas.config.reserved import REFUSED_IN_SHEET, name_clashes
-from spotatlas.config.sheet import DEFAULT_ASSAY, OWN_COLUMNS, numbers_if_plain
+from spotatlas.config.reserved import REFUSED_IN_SHEET
+from spotatlas.config.sheet import DEFAULT_ASSAY, NUMBER_COLUMNS, OWN_COLUMNS, with_types
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices, listing
-from spotatlas.core.numbers import is_given, read_numbers
 from spotatlas.core.tables import has_column, read_table
 
 _DECIDE_A_FIT = ["assay", "detection_alpha"]
@@ -34,27 +33,12 @@ def read_section_table(path: str, *, section_key: str) -> pd.DataFrame:
         f"{path}: the column '{column}' would decide a fit, and this table only describes the sections. Rename it."
         for column in table.columns.intersection(_DECIDE_A_FIT)
     ]
-    problems += [
-        f"{path}: the column name '{column}' is taken, since the atlas has its own. Rename the column."
-        for column in table.columns.intersection(REFUSED_IN_SHEET)
-    ]
-    problems += name_clashes(path, table.columns.difference(OWN_COLUMNS))
-    columns = {column: numbers_if_plain(table[column]) for column in table}
-    if "cells_per_spot" in table:
-        text = table["cells_per_spot"]
-        columns["cells_per_spot"] = numbers = pd.Series(read_numbers(text.to_numpy()), text.index)
-        problems += [
-            f"{path}, line {line}: cells_per_spot is '{value}'. Write a number above 0, or leave it empty."
-            for line, value in text[is_given(text) & ~(np.isfinite(numbers) & (numbers > 0))].items()
-        ]
-    if problems:
-        raise UserError(*problems)
-    return pd.DataFrame(columns, table.index).set_axis(names.rename("section"))
+    return with_types(path, table, problems).set_axis(names.rename("section"))
 
 
 def bare_sheet(sections: Collection[str], path: str = "") -> pd.DataFrame:
-    priors = dict.fromkeys(OWN_COLUMNS[3:], np.nan)
-    return pd.DataFrame({"section": list(sections), "path": path, "assay": DEFAULT_ASSAY} | priors)
+    columns = {"section": list(sections), "path": path, "assay": DEFAULT_ASSAY, "image_path": ""}
+    return pd.DataFrame(columns | dict.fromkeys(NUMBER_COLUMNS, np.nan))
 
 
 def described(sheet: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
