@@ -17,7 +17,7 @@ from typing import Any
 import pandas as pd
 import psutil
 
-from spotatlas.core.csv_rows import csv_parts
+from spotatlas.core.csv_format import csv_parts
 from spotatlas.core.digests import digest
 from spotatlas.core.errors import UserError
 from spotatlas.core.reading import reading_back
@@ -103,7 +103,7 @@ def read_json(path: str | Path) -> Any:
         return json.loads(Path(path).read_bytes())
 
 
-def write_csv(path: str | Path, table: pd.DataFrame) -> None:
-    """Without the index. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def write_csv(path: str | Path, table: pd.DataFrame, *, rounded: bool = True) -> None:
+    """Without the index, and with seven digits if `rounded`. `read_table` gives its text back."""
     with atomic(path) as partial, partial.open("wb") as file:
-        file.writelines(csv_parts(table))
+        file.writelines(csv_parts(table, rounded=rounded))

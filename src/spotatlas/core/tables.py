@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from spotatlas.core.csv_format import unescaped
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import listing
 from spotatlas.core.reading import reading, require, unpacked
@@ -118,7 +119,7 @@ def _header_key(name: str) -> str:
 
 def _filled(rows: Iterator[Row]) -> Iterator[Row]:
     for line, cells in rows:
-        cells = [cell.strip(_PADDING) for cell in cells]
+        cells = [unescaped(cell).strip(_PADDING) for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
         if cells and not (cells[0].startswith("#") and len(cells) == 1) and not cells[0].startswith("# "):

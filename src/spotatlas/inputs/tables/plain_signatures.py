@@ -10,7 +10,7 @@ from pyarrow import csv
 
 from spotatlas.core.tables import MAX_TABLE_BYTES
 
-_NAME = re.compile(r"""[^\s"#;\u200b\ufeff](?:[^\t\r\n";]*[^\s";\u200b\ufeff])?""")
+_NAME = re.compile(r"""[^\s"'#;\u200b\ufeff](?:[^\t\r\n";]*[^\s";\u200b\ufeff])?""")
 
 
 def read_plain(path: Path) -> pd.DataFrame | None:

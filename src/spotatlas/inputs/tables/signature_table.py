@@ -10,7 +10,7 @@ import pandas as pd
 
 from spotatlas.config.limits import MAX_CELL_TYPES, MAX_GENES, MIN_CELL_TYPES, MIN_SHARED_GENES
 from spotatlas.core.errors import UserError
-from spotatlas.core.files import atomic
+from spotatlas.core.files import write_csv
 from spotatlas.core.messages import counted, listing
 from spotatlas.core.numbers import NOT_GIVEN, is_given, read_numbers
 from spotatlas.core.tables import ROWS_SEARCHED_FOR_HEADER, Row, readings, tabulate
@@ -78,8 +78,7 @@ def signatures_and_notes(path: str | Path) -> tuple[pd.DataFrame, list[str]]:
 
 
 def write_signatures(table: pd.DataFrame, path: str | Path) -> None:
-    with atomic(path) as partial:
-        table.to_csv(partial, index_label="gene", encoding="utf-8", lineterminator="\n")
+    write_csv(path, table.reset_index(names="gene", allow_duplicates=True), rounded=False)
 
 
 def signature_genes(table: pd.DataFrame) -> pd.DataFrame:
