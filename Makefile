@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --dist loadgroup
 
-.PHONY: demo test test-quick test-install test-r test-spatialdata tutorial lint venv generate bench bench-large bench-accuracy bench-gpu bench-statistics
+.PHONY: demo test test-quick test-install test-r test-spatialdata tutorial lint lint-js venv generate bench bench-large bench-accuracy bench-gpu bench-statistics
 
 demo: venv
 	$(BIN)/spotatlas demo
@@ -40,12 +40,20 @@ tutorial: venv
 	$(if $(DATA),,$(error Name the folder of the data: make tutorial DATA=/path/to/data))
 	TUTORIAL_DATA="$(DATA)" $(BIN)/pytest --capture no tests/api/with_tutorial_data.py
 
-lint: venv
+lint: venv lint-js
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/snakemake --lint
+
+# The report's scripts. This needs Node.js 18.18 or later.
+lint-js: node_modules/installed
+	npm run --silent lint
+
+node_modules/installed: package.json
+	npm install --ignore-scripts --no-audit --no-fund
+	touch $@
 
 venv: .venv/installed
 

@@ -73,6 +73,10 @@ class Reader:
         cells = "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent.trim()))"
         return self.page.locator(f"{selector} tbody tr").evaluate_all(cells)
 
+    def facts(self):
+        """What the readout says of a spot as a whole."""
+        return dict(zip(self.texts("#readout dt"), self.texts("#readout dd"), strict=True))
+
     def pixels(self, canvas=FIRST):
         address = self.page.locator(canvas).evaluate("(canvas) => canvas.toDataURL()")
         return as_pixels(BytesIO(b64decode(address.partition(",")[2])))

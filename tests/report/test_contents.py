@@ -14,10 +14,10 @@ from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.messages import listing
 from spotatlas.report import colours, maps
 from spotatlas.report.frames import frame_of
+from spotatlas.report.gene_counts import GeneCounts
 from spotatlas.report.links import CheckLinks, Link, map_link
-from spotatlas.report.marker_counts import count_markers
 from spotatlas.report.packing import pack
-from spotatlas.report.shares import TENTHS_BELOW, Shares, encode
+from spotatlas.report.shares import TENTHS_BELOW, Shares, StoredShares, encode
 from tests.report.example import FORMULA, MARKUP, SECTIONS
 
 pytestmark = pytest.mark.xdist_group("report")
@@ -28,10 +28,10 @@ def unpack(text, count):
     return 256 ** np.arange(len(planes)) @ planes
 
 
-def packed(example):
-    planned, regions = runs.load(example.results.parent), example.table("regions")["region"].to_numpy()
-    markers = count_markers(planned, example.qc["cell_types"])
-    return maps.Maps(example.atlas, planned.store, markers, {"regions": regions}, np.empty((0, len(regions))))
+def packed(example, room=1e7):
+    planned = runs.load(example.results.parent)
+    genes = GeneCounts(planned, example.qc["cell_types"], [])
+    return maps.Maps(example.atlas, planned.store, StoredShares(example.atlas), [], genes, [], room)
 
 
 @pytest.mark.parametrize("largest", [0, 255, 256, 2**16, 2**32 - 1])
@@ -43,32 +43,44 @@ def test_packing_loses_nothing(largest):
 @pytest.mark.parametrize("tenths_below", [0, TENTHS_BELOW])
 def test_a_spot_gets_back_its_own_rounded_share_interval_and_presence(tenths_below):
     rng = np.random.default_rng(0)
-    low, estimate, high = np.sort(rng.beta(0.4, 2, (3, 3000, 1)), axis=0)
+    low, estimate, high = np.sort(rng.beta(0.4, 2, (3, 3000)), axis=0)
     presence = rng.integers(-1, 2, estimate.shape)
-    coded = encode(Shares(estimate, low, high, presence, is_calibrated=True), 0, tenths_below)
+    coded = encode(Shares(estimate, low, high, presence), tenths_below)
     rows = coded.starts[coded.level] + coded.variant
     for name, shares in {"estimate": estimate, "low": low, "high": high}.items():
-        rounded = [round(1000 * round(share, 3 if share < tenths_below / 1000 else 2)) for share in shares[:, 0]]
+        rounded = [round(1000 * round(share, 3 if share < tenths_below / 1000 else 2)) for share in shares]
         assert coded.table[name][rows].tolist() == rounded
-    assert (coded.table["presence"][rows] == presence[:, 0] + 1).all()
+    assert (coded.table["presence"][rows] == presence + 1).all()
+
+
+def test_intervals_are_only_ever_rounded_outwards():
+    low, estimate, high = np.sort(np.random.default_rng(0).beta(0.4, 2, (3, 3000)), axis=0)
+    exact, wide = (encode(Shares(estimate, low, high, None), 0, step) for step in (1, 50))
+
+    def of_spots(coded, name):
+        return coded.table[name][coded.starts[coded.level] + coded.variant]
+
+    assert (of_spots(wide, "estimate") == of_spots(exact, "estimate")).all()
+    assert set(of_spots(exact, "low") - of_spots(wide, "low")) == {0, 10, 20, 30, 40}
+    assert set(of_spots(wide, "high") - of_spots(exact, "high")) == {0, 10, 20, 30, 40}
 
 
 def test_without_calibrated_intervals_the_posterior_gives_them(example, tmp_path):
     with h5py.File(shutil.copy(example.atlas.path, tmp_path), "r+") as file:
         for key in ("proportions_low", "proportions_high", "presence"):
             del file["obsm"][key]
-    shares = Shares.read(AtlasFile(tmp_path / "atlas.h5ad"))
+    stored = StoredShares(AtlasFile(tmp_path / "atlas.h5ad"))
+    shares = stored.of_type(3)
     means, q05 = (example.atlas.values(f"{summary}_cell_abundance_w_sf") for summary in ("means", "q05"))
-    assert (shares.is_calibrated, shares.presence) == (False, None)
-    assert shares.low / shares.estimate == pytest.approx(q05 / means, rel=1e-4)
+    assert (stored.is_calibrated, shares.presence) == (False, None)
+    assert shares.low / shares.estimate == pytest.approx((q05 / means)[:, 3], rel=1e-4)
 
 
 def test_a_page_that_lacks_room_gives_up_detail_but_no_spot(example, monkeypatch):
     full = packed(example)
-    monkeypatch.setattr(maps, "ROOM", 0)
     monkeypatch.setattr(maps, "ROOM_OF_STAINS", 1000 * len(SECTIONS))
-    small = packed(example)
-    assert (full.sums_markers, full.is_coarse, small.sums_markers, small.is_coarse) == (False, False, True, True)
+    small = packed(example, room=0)
+    assert (full.saving, small.saving) == (maps.Saving.NONE, maps.Saving.WIDENED_INTERVALS)
     assert max(len(section["stain"]["webp"]) for section in small.packed[:3]) <= 1000
     apart = [unpack(full.packed[0]["columns"][f"marker0.{rank}"], 64) for rank in range(3)]
     assert (unpack(small.packed[0]["columns"]["marker0.0"], 64) == np.sum(apart, axis=0)).all()

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
 import numpy as np
@@ -78,11 +79,20 @@ def test_a_flagged_type_is_marked_wherever_it_is_named(reader):
     assert f"Type 01{MARK}" not in reader.text("main")
 
 
-def test_a_check_that_was_not_measured_is_neither_a_pass_nor_a_warning(reader, example):
-    statuses = [check["status"] for check in example.qc["checks"]]
-    assert f"{statuses.count('warn')} warnings" in reader.text("h1")
+def test_a_check_that_was_not_measured_is_neither_a_pass_nor_a_warning(reader):
+    assert f"{reader.page.locator('.concern.warn').count()} warnings" in reader.text("h1")
+    assert reader.page.locator(".passes #check-resources").count() == 1
     assert reader.texts(".banner p")[1].startswith("Not measured: ")
     assert reader.text("#check-resources .badge") == "not measured"
+
+
+def test_the_verdict_has_every_warning_of_the_plan(reader, example):
+    lines = (example.results / "plan.txt").read_text().splitlines()
+    warnings = [line.removeprefix("Warning: ") for line in lines if line.startswith("Warning: ")]
+    concerns = "".join(reader.texts(".concern .reason")).replace(MARK, "").replace("'", "")
+    assert warnings
+    for warning in warnings:
+        assert warning.replace("'", "")[-60:] in concerns
 
 
 def test_the_gallery_has_numbers_and_a_legend_and_sorts(reader, example):
@@ -103,6 +113,49 @@ def test_an_opened_tile_shows_its_map_clear_of_the_bar(reader):
     assert reader.text("#first-map figcaption").endswith(f" in {CLOSER}")
     bar, figure = (reader.page.locator(part).bounding_box() for part in ("nav", "#first-map"))
     assert bar["height"] <= figure["y"] <= 900 - figure["height"]
+
+
+def test_a_link_shows_the_same_in_a_new_tab_as_in_this_one(reader, open_report, example):
+    reader.visit(map=f"type:{FORMULA}", beside="total")
+    for link in (reader.page.locator(".tile").last, reader.page.locator("#section-fit td a.name").first):
+        link.click(button="right")
+        elsewhere = open_report(example.atlas, urlsplit(link.get_attribute("href")).fragment)
+        reader.click(link)
+        assert elsewhere.texts(".panel figcaption") == reader.texts(".panel figcaption")
+        assert reader.text("#first-map figcaption").startswith(f"{FORMULA} in ")
+
+
+def test_sorting_starts_again_at_the_top(reader):
+    page = reader.visit(map=TYPE).page
+    style = page.add_style_tag(content=".scroll { max-height: 60px; }")
+    changes = {
+        "#tiles": lambda: reader.choose(sort="highest"),
+        "#composition-bars": lambda: reader.choose(bars="niches"),
+        "#section-fit .scroll": lambda: page.locator("#section-fit th button").first.dispatch_event("click"),
+    }
+    for box, change in changes.items():
+        assert page.locator(box).evaluate("(box) => (box.scrollTop = 30) && box.scrollTop") == 30
+        change()
+        assert page.locator(box).evaluate("(box) => box.scrollTop") == 0
+    style.evaluate("(style) => style.remove()")
+
+
+def test_the_focus_follows_a_link_and_the_keyboard_copies_that_place(reader):
+    page = reader.visit().page
+    page.press("nav a[href='#niches']", "Enter")
+    assert page.evaluate("document.activeElement.id") == "niches"
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    assert page.evaluate("navigator.clipboard.readText()").endswith("at=niches")
+    page.focus("#copy-link")
+    page.keyboard.press("Enter")
+    assert page.evaluate("navigator.clipboard.readText()").endswith("at=niches")
+    assert page.locator("#niches").bounding_box()["y"] == pytest.approx(56, abs=2)
+
+
+def test_a_self_test_without_cells_is_not_shown_as_a_pass(reader):
+    assert reader.visit().page.is_visible("#self-test .caveat")
+    assert reader.page.locator("#check-self_test .badge.pass").count() == 0
 
 
 @pytest.mark.parametrize(("card", "sign"), [("#section-fit", -1), ("#type-fit", 1)])
@@ -134,21 +187,25 @@ def test_a_condition_has_the_share_that_its_comparison_gives(reader, example):
     assert bars == next(row[1:3] for row in reader.rows("#conditions") if row[0] == "Type 01")
 
 
-def test_regions_have_their_colours_their_sections_and_every_share(reader, example):
-    reader.visit(map="regions", beside="dominant")
-    legend, regions = reader.legend_colours("#gallery"), example.table("regions")["region"]
-    assert reader.colours("plain").tolist() == [legend[f"Region {n}"] for n in regions[example.atlas.rows("plain")]]
-    chips = reader.page.locator("#region-places .chip").evaluate_all("(all) => all.map((c) => c.style.backgroundColor)")
+@pytest.mark.parametrize("noun", ["region", "niche"])
+def test_regions_and_niches_have_their_colours_their_sections_and_every_share(reader, example, noun):
+    reader.visit(map=f"{noun}s", beside="dominant")
+    legend, regions = reader.legend_colours("#gallery"), example.table(f"{noun}s")[noun]
+    expected = [legend[f"{noun.title()} {n}"] for n in regions[example.atlas.rows("plain")]]
+    assert reader.colours("plain").tolist() == expected
+    chips = reader.page.locator(f"#{noun}-places .chip").evaluate_all("(a) => a.map((c) => c.style.backgroundColor)")
     assert [rgb(chip) for chip in chips] == list(legend.values())
     assert not [colour for colour in reader.legend_colours("#composition").values() if colour in legend.values()]
 
     lies_in = example.atlas.obs["section"][regions.to_numpy() == 1].astype(str).value_counts(normalize=True)
-    places = reader.texts("#region-places tbody tr:first-child .places span:has(> a)")
+    places = reader.texts(f"#{noun}-places tbody tr:first-child .places span:has(> a)")
     assert {place.replace(MARK, "").rstrip(",") for place in places} == {f"{n} {s:.1%}" for n, s in lies_in.items()}
     made_of = example.table("proportions").groupby(regions).mean().T
-    assert [row[1:] for row in reader.rows("#regions .heatmap")[: len(TYPES)]] == made_of.map(
+    assert [row[1:] for row in reader.rows(f"#{noun}s .heatmap")[: len(TYPES)]] == made_of.map(
         "{:.1%}".format
     ).to_numpy().tolist()
+    reader.choose(bars=f"{noun}s")
+    assert reader.legend_colours("#composition") == legend
 
 
 def test_names_stay_text_through_every_control(reader):
@@ -176,7 +233,7 @@ def test_a_map_is_saved_with_its_title_legend_and_spots(reader, example):
     assert picture.suggested_filename == "script-script-alert-2-script-in-plain.png"
     pixels = as_pixels(picture.path())
     left, top = map(float, drawing.find(f"{SVG}g").get("transform").removeprefix("translate(").rstrip(")").split())
-    x, y, side = (float(drawing.find(f"{SVG}g/{SVG}svg").get(key)) for key in ("x", "y", "width"))
+    x, y, side = (float(drawing.find(f"{SVG}g/{SVG}svg[{SVG}g]").get(key)) for key in ("x", "y", "width"))
     x, y, side = (round(3 * value) for value in (x + left, y + top, side))
     above_the_bar = reader.places("plain")[:, 1] < 0.8
     assert (
@@ -184,7 +241,7 @@ def test_a_map_is_saved_with_its_title_legend_and_spots(reader, example):
         == np.array(fills)[above_the_bar].tolist()
     )
     assert pixels[: y - 3].min() < 60  # the title's ink
-    assert (np.abs(pixels[y + side :] - [253, 231, 37]).sum(axis=2) < 20).any()  # the end of the legend
+    assert (np.abs(pixels[:y] - [253, 231, 37]).sum(axis=2) < 20).any()  # the end of the legend
 
 
 def test_every_figure_is_saved_with_its_words(reader):

@@ -91,16 +91,18 @@ def test_spots_lie_where_they_do_in_the_stain(reader):
 
 def test_a_section_without_an_image_is_offered_no_stain(reader):
     reader.visit(map="regions", section=CLOSER, beside="stain")
-    assert reader.text("#second-map figcaption") == f"Dominant type in {CLOSER}"
+    assert reader.text("#second-map figcaption") == f"Main type in {CLOSER}"
     assert "the stain" not in reader.texts("#beside option")
     assert reader.page.is_hidden("#opacity")
     assert reader.page.is_hidden("#first-map .scale-bar")
 
 
-def test_the_wheel_zooms_on_the_pointer_and_a_drag_moves_both_maps(reader, example):
+def test_the_wheel_with_ctrl_zooms_on_the_pointer_and_a_drag_moves_both_maps(reader, example):
     mouse, point = reader.visit(map=TYPE, beside="same").page.mouse, np.array([0.4, 0.6])
     mouse.move(*reader.on_screen(point))
+    reader.page.keyboard.down("Control")
     mouse.wheel(0, -np.log(2) / 0.003)
+    reader.page.keyboard.up("Control")
     reader.page.wait_for_selector("#first-map.zoomed")
     assert_seen_from(reader, example, 2, (point + 0.5) / 2)
     mouse.down()
@@ -110,6 +112,36 @@ def test_the_wheel_zooms_on_the_pointer_and_a_drag_moves_both_maps(reader, examp
     assert_seen_from(reader, example, 2, (point + 0.5) / 2 - [0.1, -0.05])
     assert (reader.pixels(FIRST) == reader.pixels(SECOND)).all()
     assert "spot" not in reader.view()
+
+
+def test_the_plain_wheel_scrolls_past_a_map(reader):
+    page = reader.visit(zoom="2_0.5_0.5").page
+    page.mouse.move(*reader.on_screen([0.5, 0.5]))
+    before = page.evaluate("scrollY")
+    page.mouse.wheel(0, -100)
+    page.wait_for_function("(before) => scrollY === before - 100", arg=before)
+    assert reader.view()["zoom"] == "2_0.5_0.5"
+
+
+def test_the_keyboard_reads_the_value_of_a_markers_map(reader, example):
+    reader.visit(map=TYPE, beside="marker1").page.press(SECOND, "Enter")
+    reader.page.wait_for_selector("#readout .barcode")
+    gene, barcode = example.qc["cell_types"][0]["markers"][0], reader.text("#readout h3")
+    count, depth = example.sections["plain"][barcode, gene].X.sum(), example.atlas.obs["mapped_counts"]
+    assert reader.facts()[f"{gene} (marks Type 01)"] == f"{count:,} of {depth[f'plain_{barcode}']:,} counts"
+
+
+def test_the_legend_has_the_colours_that_the_opacity_leaves(reader, example):
+    legend = reader.visit(map="regions", opacity=0.4).legend_colours("#first-map")
+    expected = np.array([legend[f"Region {number}"] for number in example.table("regions", "plain")["region"]])
+    assert np.abs(reader.colours("plain") - expected)[5:].max() < 16  # the first spots lie on black
+
+
+@pytest.mark.parametrize("size", [(1366, 650), (390, 700)])
+def test_a_map_and_its_legend_are_seen_together(open_report, example, size):
+    page = open_report(example.atlas, "at=viewer", viewport=dict(zip(("width", "height"), size, strict=True))).page
+    legend, canvas = (page.locator(part).bounding_box() for part in ("#first-map .legend", FIRST))
+    assert 46 < legend["y"] < canvas["y"] < size[1] - canvas["height"] / 2
 
 
 def test_the_keys_zoom_move_and_read_a_spot(reader, example):
@@ -141,7 +173,7 @@ def test_a_click_reads_a_spot_as_the_tables_give_it(reader, example):
     page.mouse.click(x, y)
     page.wait_for_selector("#readout .barcode")
     assert reader.text("#readout h3") == "spot000027"
-    facts = reader.texts("#readout .legend > span")
+    facts = reader.texts("#readout dd")
     assert f"Region {example.table('regions', MARKUP)['region'][spot]}" in facts
     assert f"{example.table('cells', MARKUP).sum(axis=1)[spot]:.1f} cells" in facts
     shares, (low, high) = example.table("proportions", MARKUP).loc[spot], example.intervals(MARKUP)

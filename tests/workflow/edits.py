@@ -208,6 +208,8 @@ TRAIN_NOTHING = {
         "analysis.false_discovery_rate": [0.9],
         "analysis.region_resolution": [2.0],
         "analysis.colocation_factors": [3],
+        "report.columns": [["age", "counted"]],
+        "report.genes": [[UNFITTED_GENE]],
     }
 )
 

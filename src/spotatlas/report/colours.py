@@ -7,6 +7,7 @@ import numpy as np
 # Paul Tol's muted scheme and Okabe and Ito's, which can be told apart with colour blindness.
 TYPES = ("#332288", "#88ccee", "#cc6677", "#ddcc77", "#117733", "#882255", "#44aa99", "#999933", "#aa4499")
 REGIONS = ("#e69f00", "#0072b2", "#009e73", "#f0e442", "#d55e00", "#56b4e9", "#cc79a7")
+MISSING, OTHER = "#dde2e8", "#3a3a3a"
 _MOST_CHROMA = 150  # of 255, so that a rare type does not outshine the common ones
 _SENSITIVITY = np.array([3, 4, 2])  # of the eye to red, green and blue
 
@@ -20,7 +21,7 @@ def distinct(first: tuple[str, ...], number: int) -> list[str]:
         return (candidates - list(bytes.fromhex(colour[1:]))) ** 2 @ _SENSITIVITY
 
     colours = list(first[:number])
-    nearest = np.min([distances(colour) for colour in ("#ffffff", "#000000", *colours)], axis=0)
+    nearest = np.min([distances(colour) for colour in ("#ffffff", "#000000", MISSING, *colours)], axis=0)
     while len(colours) < number:
         colours.append("#{:02x}{:02x}{:02x}".format(*candidates[nearest.argmax()]))
         nearest = np.minimum(nearest, distances(colours[-1]))

@@ -36,6 +36,7 @@ class CheckLinks:
     sections: Sequence[str]
     types: Sequence[str]
     groups: Sequence[Mapping[str, Any]]  # of unexplained genes
+    has_unknown: bool = False
 
     def faulted(self, check: Mapping[str, Any]) -> list[Link]:
         """All that it finds fault with, of which its reason may quote only the first few."""
@@ -71,6 +72,8 @@ class CheckLinks:
     def _section_map(self, check: str, name: str, mention: int) -> dict[str, str]:
         if check == "spot_totals":
             return {"map": "total"}
+        if check == "reference_fit" and self.has_unknown:
+            return {"map": "unknown"}
         # The reason names each group's strongest section, in the order of the groups.
         own = [number for number, group in enumerate(self.groups, start=1) if group["sections"][0] == name]
         return {"map": f"unexplained{own[mention]}"} if check == "reference_fit" and mention < len(own) else {}

@@ -1,6 +1,6 @@
 """What the page says about whole sections, types and regions, worked out once so that no two places disagree."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from spotatlas.analysis.design import labels, read_design
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis, Report
 from spotatlas.report import colours
+from spotatlas.report.layers import PARTITIONS, unknown_populations
 from spotatlas.report.privacy import named_columns
 
 
@@ -19,7 +20,7 @@ class Overview:
         self,
         atlas: AtlasFile,
         qc: dict[str, Any],
-        partitions: Mapping[str, np.ndarray],
+        by_spot: Mapping[str, np.ndarray],
         analysis: Analysis,
         shown: Report,
     ) -> None:
@@ -27,10 +28,27 @@ class Overview:
         self._shares = section_means(atlas, "proportions")
         self._assays = pd.Series({row["section"]: row["assay"] for row in qc["sections"]})
         self.concerns = [check for check in qc["checks"] if check["status"] in ("fail", "warn")]
-        self.colours = {name: colours.distinct(colours.REGIONS, int(own.max())) for name, own in partitions.items()}
-        regions = pd.crosstab(atlas.obs["section"].to_numpy(), partitions["regions"])
-        numbers = range(1, len(self.colours["regions"]) + 1)
-        self._region_spots = regions.reindex(index=list(atlas.sections), columns=numbers, fill_value=0)
+        self.colours = {key: colours.distinct(colours.REGIONS, int(by_spot[key].max())) for key in PARTITIONS}
+        self._spots = {key: self._tally(by_spot[key]) for key in PARTITIONS}
+        commonest_first = self._shares.mean().sort_values(ascending=False, kind="stable").index
+        palette = colours.distinct(colours.TYPES, len(commonest_first))
+        self.type_colours = dict(zip(commonest_first, palette, strict=True))
+        self.self_test_flatters = any(row["spots_from"] != "held-out cells" for row in qc["self_test"])
+        self.unknown = self._unknown()
+
+    def _tally(self, numbers: np.ndarray) -> pd.DataFrame:
+        """Sections x regions or niches: how many spots lie in both."""
+        sections, most = self._atlas.sections, int(numbers.max())
+        spots = [np.bincount(numbers[rows], minlength=most + 1)[1:] for rows in sections.values()]
+        return pd.DataFrame(spots, list(sections), range(1, most + 1))
+
+    def _unknown(self) -> list[dict[str, Any]] | None:
+        """Each population, with its share of the sections that hold most of it."""
+        if not (populations := unknown_populations(self._atlas)):
+            return populations
+        shares = self._atlas.table("unknown")
+        means = pd.DataFrame({name: shares.iloc[rows].mean() for name, rows in self._atlas.sections.items()})
+        return [each | {"sections": list(means.loc[each["name"]].nlargest(3).items())} for each in populations]
 
     def flags(self, kind: str, name: str) -> list[dict[str, str]]:
         """The warnings and failures that name one of the `sections` or `cell_types`."""
@@ -52,9 +70,9 @@ class Overview:
         ]
         return sorted(rows, key=lambda row: (not row["flags"], np.inf if row["marker_r"] is None else row["marker_r"]))
 
-    def regions(self) -> list[dict[str, Any]]:
-        """Each with its share of all spots, and how its own spots divide among the sections."""
-        n_spots = self._region_spots.to_numpy().sum()
+    def parts(self, key: str) -> list[dict[str, Any]]:
+        """The `regions` or `niches`, each with its share of all spots, and how it divides among the sections."""
+        n_spots = self._spots[key].to_numpy().sum()
         return [
             {
                 "number": number,
@@ -62,16 +80,16 @@ class Overview:
                 "share": spots.sum() / n_spots,
                 "sections": list((spots[spots > 0].sort_values(ascending=False, kind="stable") / spots.sum()).items()),
             }
-            for (number, spots), colour in zip(self._region_spots.items(), self.colours["regions"], strict=True)
+            for (number, spots), colour in zip(self._spots[key].items(), self.colours[key], strict=True)
         ]
 
-    def for_scripts(self) -> dict[str, Any]:
+    def for_scripts(self, groups: Sequence[str]) -> dict[str, Any]:
         sheet = describe_sections(self._atlas)
         donors, _ = pd.factorize(read_design(self._analysis, sheet).donors)
         columns = ["assay"] * (sheet["assay"].nunique() > 1) + named_columns(sheet.columns, self._analysis, self._shown)
         values = {column: labels(sheet[column]).fillna("not given").tolist() for column in columns}
         worst_first = {row["section"]: rank for rank, row in enumerate(self.sections_worst_first())}
-        regions = self._region_spots.div(self._region_spots.sum(axis=1), axis=0)
+        parts = {key: spots.div(spots.sum(axis=1), axis=0).round(7) for key, spots in self._spots.items()}
         sections = [
             {
                 "name": name,
@@ -79,15 +97,13 @@ class Overview:
                 "rank": worst_first[name],
                 "donor": int(donors[number]) if donors[number] >= 0 else -1 - number,  # an unknown one is not shared
                 "values": [column[number] for column in values.values()],
-                "shares": self._shares.loc[name].round(7).tolist(),
-                "regions": regions.loc[name].round(7).tolist(),
+                **{key: shares.loc[name].tolist() for key, shares in parts.items()},
             }
             for number, name in enumerate(self._atlas.sections)
         ]
-        commonest_first = self._shares.mean().sort_values(ascending=False, kind="stable").index
-        colour = dict(zip(commonest_first, colours.distinct(colours.TYPES, len(commonest_first)), strict=True))
         types = [
-            {"name": name, "colour": colour[name], "flags": self.flags("cell_types", name)}
+            {"name": name, "colour": self.type_colours[name], "flags": self.flags("cell_types", name)}
             for name in self._atlas.cell_types
         ]
-        return {"sections": sections, "types": types, "columns": list(values), "colours": self.colours}
+        sums = [{"name": name, "colour": colours.OTHER, "flags": [], "isGroup": True} for name in groups]
+        return {"sections": sections, "types": types + sums, "columns": list(values)}

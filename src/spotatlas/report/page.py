@@ -4,11 +4,13 @@ from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import asdict
 from importlib import resources
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
+from markupsafe import Markup
 
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis, Report
@@ -22,13 +24,16 @@ from spotatlas.plan.describe import describe
 from spotatlas.qc import marked_limits
 from spotatlas.qc.checks.design import check_design
 from spotatlas.qc.verdicts import WORST_FIRST, worst
-from spotatlas.report import figures
+from spotatlas.report import figures, layers
+from spotatlas.report.gene_counts import GeneCounts
 from spotatlas.report.links import CheckLinks, map_link, sections_of
 from spotatlas.report.maps import Maps
-from spotatlas.report.marker_counts import count_markers
 from spotatlas.report.methods import write_methods
 from spotatlas.report.overview import Overview
 from spotatlas.report.privacy import folder_hider
+from spotatlas.report.shares import Shares, StoredShares
+
+ROOM = 27.5e6  # characters for the maps, the answers and the evidence. With the rest, a mail's 30 MB.
 
 
 @stage
@@ -41,22 +46,67 @@ def report(
     signatures: Path,
     qc: Path,
     answers: Path,
-    unexplained: Path,
     page: Path,
     methods: Path,
     analysis: Analysis,
     shown: Report,
     sheet: SheetColumns | None,
     files: dict[str, str],
+    unexplained: Path | None = None,
 ) -> None:
     """`sheet` and `files` give the user's paths, which are kept out of the page."""
-    with reading_back(unexplained):
-        excess = np.load(unexplained)
-    planned, found = PlannedAtlas.load(plan, selection, sections, signatures), read_json(answers)
-    hide_folders = folder_hider(by_section(sheet), files.values())
+    merged, planned = AtlasFile(atlas), PlannedAtlas.load(plan, selection, sections, signatures)
+    found, hide_folders = read_json(answers), folder_hider(by_section(sheet), files.values())
     judged = _with_design(read_json(qc), found["design"], hide_folders)
-    plan_words = hide_folders(describe(planned.plan))
-    _write(AtlasFile(atlas), planned, plan_words, judged, found, excess, analysis, shown, page, methods)
+    by_spot = {name: np.array(found.pop(name)) for name in layers.PARTITIONS}
+    gene_groups, excess = [], np.empty(0)
+    if unexplained:
+        with reading_back(unexplained):
+            gene_groups, excess = judged["unexplained"]["groups"], np.load(unexplained)
+
+    paragraph, references = write_methods(merged, planned.plan, analysis, found)
+    write_text(methods, "\n\n".join([paragraph, *references]) + "\n")
+
+    overview, templates = Overview(merged, judged, by_spot, analysis, shown), _templates()
+    templates.globals |= {
+        "plan": planned.plan,
+        "plan_text": hide_folders(describe(planned.plan)),
+        "date": merged.read("uns/mod/date"),
+        "qc": judged,
+        "limits": marked_limits,
+        "types": merged.cell_types,
+        "answers": found,
+        "overview": overview,
+        "gene_groups": gene_groups,
+        "links": CheckLinks(list(merged.sections), merged.cell_types, gene_groups, bool(overview.unknown)),
+        "statistics": figures.statistics(found, merged.cell_types, analysis.false_discovery_rate),
+        "false_discovery_rate": analysis.false_discovery_rate,
+        "methods": paragraph,
+        "references": references,
+    }
+    # These come first, as the maps take the room that they leave.
+    parts = Markup().join(Markup(templates.get_template(name).render()) for name in ("answers.html", "evidence.html"))
+
+    shares, groups = StoredShares(merged), list(found.get("groups", []))
+    maps = Maps(
+        merged,
+        planned.store,
+        shares,
+        (Shares.of_group(by_spot, number) for number in range(len(groups))),
+        GeneCounts(planned, judged["cell_types"], shown.genes),
+        chain(
+            layers.users_layers(merged, analysis, shown),
+            layers.result_layers(merged, shares.totals, overview.type_colours),
+            layers.analysis_layers(by_spot, overview.colours, analysis),
+            layers.unexplained_layers(gene_groups, excess),
+        ),
+        ROOM - len(parts.encode()),
+    )
+    data = overview.for_scripts(groups) | {"reconstruction": judged["reconstruction"]}
+    data |= {"maps": maps.about, "hasStain": maps.has_stain}
+    whole = templates.get_template("page.html").stream(parts=parts, maps=maps, data=data, modules=_modules())
+    with atomic(page) as partial:
+        whole.dump(str(partial), encoding="utf-8")
 
 
 def _with_design(qc: dict[str, Any], design: dict[str, Any], hide_folders: Callable[[str], str]) -> dict[str, Any]:
@@ -72,51 +122,7 @@ def _with_design(qc: dict[str, Any], design: dict[str, Any], hide_folders: Calla
     }
 
 
-def _write(
-    atlas: AtlasFile,
-    planned: PlannedAtlas,
-    plan_text: str,
-    qc: dict[str, Any],
-    answers: dict[str, Any],
-    excess: np.ndarray,
-    analysis: Analysis,
-    shown: Report,
-    page_file: Path,
-    methods_file: Path,
-) -> None:
-    methods, references = write_methods(atlas, planned.plan, analysis, answers)
-    write_text(methods_file, "\n\n".join([methods, *references]) + "\n")
-
-    partitions: dict[str, np.ndarray] = {
-        name: np.array(answers[name]) for name in ("regions", "niches") if name in answers
-    }
-    overview = Overview(atlas, qc, partitions, analysis, shown)
-    maps = Maps(atlas, planned.store, count_markers(planned, qc["cell_types"]), partitions, excess)
-    evidence = {"groups": qc["unexplained"]["groups"], "reconstruction": qc["reconstruction"]}
-    rate = analysis.false_discovery_rate
-    page = _template().stream(
-        plan=planned.plan,
-        plan_text=plan_text,
-        date=atlas.read("uns/mod/date"),
-        qc=qc,
-        limits=marked_limits,
-        types=atlas.cell_types,
-        answers=answers,
-        overview=overview,
-        links=CheckLinks(list(atlas.sections), atlas.cell_types, qc["unexplained"]["groups"]),
-        statistics=figures.statistics(answers, atlas.cell_types, rate),
-        false_discovery_rate=rate,
-        methods=methods,
-        references=references,
-        maps=maps,
-        data=overview.for_scripts() | evidence | {"maps": maps.about, "hasStain": maps.has_stain},
-        modules=_modules(),
-    )
-    with atomic(page_file) as partial:
-        page.dump(str(partial), encoding="utf-8")
-
-
-def _template() -> jinja2.Template:
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("spotatlas.report", "assets"),
         autoescape=True,
@@ -127,7 +133,7 @@ def _template() -> jinja2.Template:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters |= {"number": figures.number, "counted": counted, "loss_curve": figures.loss_curve}
     environment.globals |= {"map_link": map_link, "sections_of": sections_of}
-    return environment.get_template("page.html")
+    return environment
 
 
 def _modules() -> dict[str, str]:

@@ -11,17 +11,18 @@ export const sections = atlas.sections.map((section, number) => ({
 
 export const meanOver = (some, read) => some.reduce((sum, each) => sum + read(each), 0) / some.length;
 
-export const types = atlas.types.map((type, number) => ({
-  ...type,
-  ...atlas.maps.types[number],
-  number,
-  markers: atlas.maps.markers[number],
-  share: meanOver(sections, (section) => section.shares[number]),
-}));
+// A group, which is a sum of types, is mapped as a type is.
+export const typesAndGroups = atlas.types.map((type, number) => {
+  const about = atlas.maps.types[number];
+  const shareOf = (section) => about.proportion.means[section.number];
+  return { ...type, ...about, number, shareOf, markers: atlas.maps.markers[number] ?? [], share: meanOver(sections, shareOf) };
+});
+export const types = typesAndGroups.filter((type) => !type.isGroup);
+export const groups = typesAndGroups.filter((type) => type.isGroup);
 
 export const commonestFirst = [...types].sort((a, b) => b.share - a.share);
 export const sectionNamed = (name) => sections.find((section) => section.name === name);
-export const typeNamed = (name) => types.find((type) => type.name === name);
+export const typeNamed = (name) => typesAndGroups.find((type) => type.name === name);
 
 export function groupBy(some, keyOf) {
   const groups = new Map();

@@ -18,7 +18,7 @@ export function fromText(text, section) {
 
 export const toText = ({ zoom, x, y }) => (zoom < 1.001 ? "" : [zoom.toFixed(3), x.toFixed(6), y.toFixed(6)].join("_"));
 
-// `left` and `top` go from 0 to 1 across what is in view.
+/** `left` and `top` go from 0 to 1 across what is in view. @returns {[number, number]} */
 export const pointAt = ({ zoom, x, y }, left, top) => [x + (left - 0.5) / zoom, y + (top - 0.5) / zoom];
 
 export const panned = ({ zoom, x, y }, right, down) => ({ zoom, x: x - right / zoom, y: y - down / zoom });

@@ -1,8 +1,8 @@
 // What each section, or each group of sections, is made of.
 
-import { atlas, commonestFirst, groupBy, groupSections, meanOver, sections, types } from "atlas.js";
+import { atlas, commonestFirst, groupBy, groupSections, meanOver, sections } from "atlas.js";
 import { swatch } from "colours.js";
-import { menu, optionGroup, options, sheetColumns } from "controls.js";
+import { menu, options, sheetColumns, typeOptions } from "controls.js";
 import { byId, html } from "dom.js";
 import { OTHER_LAYERS, typeOf } from "layers.js";
 import { markedText, sectionLink, typeLink } from "names.js";
@@ -27,14 +27,14 @@ const typePart = (type) => ({
   name: markedText(type),
   colour: type.colour,
   link: () => typeLink(type),
-  share: (section) => section.shares[type.number],
+  share: type.shareOf,
 });
 
 function chosenParts() {
   if (typeOf(view.bars)) return { title: `Share of ${markedText(typeOf(view.bars))}`, parts: [typePart(typeOf(view.bars))] };
-  if (view.bars !== "regions") return { title: "Cell types", parts: commonestFirst.map(typePart) };
-  const parts = OTHER_LAYERS.get("regions").categories.map((region, i) => ({ ...region, share: (section) => section.regions[i] }));
-  return { title: "Regions", parts };
+  if (!["regions", "niches"].includes(view.bars)) return { title: "Cell types", parts: commonestFirst.map(typePart) };
+  const { title, categories } = OTHER_LAYERS.get(view.bars);
+  return { title, parts: categories.slice(1).map((part, i) => ({ ...part, share: (section) => section[view.bars][i] })) };
 }
 
 function show() {
@@ -50,6 +50,7 @@ function show() {
 
   byId("composition-title").textContent = `${title}, by ${atlas.columns.includes(view.by) ? view.by : "section"}`;
   byId("composition-legend").replaceChildren(...parts.map(({ colour, name, link }) => swatch(colour, link?.() ?? name)));
+  byId("composition-bars").scrollTop = 0;
   byId("composition-bars").replaceChildren(
     ...(isAlone ? [] : [html("div"), axis]),
     ...table.flatMap(({ label, shares }) => [html("span", {}, label), bar(shares)]),
@@ -57,8 +58,7 @@ function show() {
 }
 
 export function startComposition() {
-  const alone = optionGroup("One type", types.map((type) => [`type:${type.name}`, markedText(type)]));
   menu(byId("by"), "by", sheetColumns("section"));
-  menu(byId("bars"), "bars", [...options([["types", "all types"], ["regions", "regions"]]), alone]);
+  menu(byId("bars"), "bars", [...options([["types", "all types"], ["regions", "regions"], ["niches", "niches"]]), ...typeOptions("One type")]);
   watch(["by", "bars"], show);
 }

@@ -1,6 +1,10 @@
 // Names from the user's files only ever enter the page through these, as text nodes and attribute values.
 
 export const byId = (id) => document.getElementById(id);
+export const controlById = (id) => /** @type {HTMLInputElement | HTMLSelectElement} */ (byId(id));
+
+/** @returns {HTMLElement[]} */
+export const all = (selector) => [...document.querySelectorAll(selector)];
 
 function filled(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);

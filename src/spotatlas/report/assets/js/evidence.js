@@ -1,4 +1,4 @@
-// The pictures behind the verdict: observed against reconstructed counts, and the genes that no type explains.
+// The pictures behind the verdict: observed against reconstructed counts, and small maps of what no type explains.
 
 import { atlas, sectionNamed } from "atlas.js";
 import { BLUES, rampLegend } from "colours.js";
@@ -38,13 +38,13 @@ function drawReconstruction() {
   byId("reconstruction-legend").append(...rampLegend(BLUES, "1", whole(most), "Pairs of a spot and a gene, log scale"));
 }
 
-async function drawGroup(figure, number) {
-  const scene = await sceneOf(sectionNamed(atlas.groups[number].sections[0]), OTHER_LAYERS.get(`unexplained${number + 1}`), false);
+async function drawSmallMap(figure) {
+  const scene = await sceneOf(sectionNamed(figure.dataset.in), OTHER_LAYERS.get(figure.dataset.map), false);
   paint(figure.querySelector("canvas"), scene);
   figure.querySelector(".legend").append(...legendOf(scene));
 }
 
 export function startEvidence() {
   drawReconstruction();
-  document.querySelectorAll(".group").forEach(drawGroup);
+  document.querySelectorAll("figure[data-map]").forEach(drawSmallMap);
 }

@@ -12,7 +12,7 @@ export function startFolds() {
   };
   folds.forEach((fold, i) => {
     fold.querySelector("summary").addEventListener("click", (event) => {
-      if (event.target.closest("a")) return;
+      if (/** @type {Element} */ (event.target).closest("a")) return;
       event.preventDefault();
       const changed = toggled();
       changed[fold.open === began[i] ? "add" : "delete"](i);

@@ -4,7 +4,7 @@ import { groupSections, sections } from "atlas.js";
 import { firstChoice } from "choices.js";
 import { menu, options, sheetColumns } from "controls.js";
 import { blankCanvas, byId, html } from "dom.js";
-import { marked } from "names.js";
+import { aim, marked } from "names.js";
 import { paint } from "paint.js";
 import { legendOf, sceneOf } from "scene.js";
 import { view, watch } from "view.js";
@@ -50,7 +50,7 @@ function showLayer() {
   const { layer } = firstChoice();
   shown = { layer, hasOwnScale: view.scale === "own" };
   byId("gallery-title").textContent = `${layer.title} in every section`;
-  byId("gallery-legend").replaceChildren(...legendOf({ layer }, shown.hasOwnScale ? "each section's top" : undefined));
+  byId("gallery-legend").replaceChildren(...legendOf({ layer }, { end: shown.hasOwnScale && !layer.isCentred ? "each section's top" : undefined }));
   for (const [section, tile] of tiles) {
     tile.classList.add("due");
     tile.children[2].textContent = layer.summary(section)?.[1] ?? "not measured";
@@ -73,6 +73,7 @@ function arrange() {
     html("div", { class: IS_CROWDED ? "tiles crowded" : "tiles" }, ...(order ? own.sort(order) : own).map((section) => tiles.get(section))),
   ]);
   byId("tiles").replaceChildren(...groups);
+  byId("tiles").scrollTop = 0;
 }
 
 export function startGallery() {
@@ -86,6 +87,7 @@ export function startGallery() {
   watch(["map", "as", "scale"], showLayer);
   watch(["sort", "group"], arrange);
   watch(["map", "as"], () => ["highest", "lowest"].includes(view.sort) && arrange());
+  watch(["map", "as", "beside", "other", "scale", "sort", "group"], () => tiles.forEach(aim));
   watch(["section"], () => {
     const current = firstChoice().section;
     for (const [section, tile] of tiles) tile.setAttribute("aria-current", section === current);

@@ -2,12 +2,8 @@
 // Places and distances are fractions of the map's width.
 
 const CLICK_SLOP = 5; // pixels
-const SCROLLING_MS = 300;
 const KEY_STEP = 0.1;
 export const ZOOM_STEP = 1.6;
-
-let scrolledAt = -Infinity;
-addEventListener("wheel", (event) => event.defaultPrevented || (scrolledAt = event.timeStamp));
 
 export function listen(canvas, map) {
   const fingers = new Map();
@@ -48,9 +44,8 @@ export function listen(canvas, map) {
   canvas.addEventListener(
     "wheel",
     (event) => {
-      // A reader who is scrolling the page is not caught by a map that passes under the pointer.
-      const isScrolling = event.timeStamp - scrolledAt < SCROLLING_MS || (event.deltaY >= 0 && !map.isZoomed());
-      if (isScrolling && !event.ctrlKey) return;
+      // The plain wheel always scrolls the page.
+      if (!event.ctrlKey && !event.metaKey) return;
       event.preventDefault();
       const pixels = event.deltaY * (event.deltaMode ? 30 : 1);
       const isPinch = event.ctrlKey && Math.abs(pixels) < 50; // a trackpad's, which comes in small steps

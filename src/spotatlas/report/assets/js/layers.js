@@ -1,18 +1,20 @@
 // Everything that a map can show.
 //
 // A layer has a `title`, and `read(section)`, which gives each spot's `value` and the `words` for it, or null if the
-// section has none. A graded layer has a `ramp` from `bottom` to `top`, and a `unit`; the others have `categories`.
+// section has none. A spot without a value has NaN.
+// A graded layer has a `ramp` from `bottom` to `top`, and a `unit`; the others have `categories`.
 // `summary(section)` gives the number that the gallery sorts by, and its text.
 
-import { atlas, typeNamed, types } from "atlas.js";
-import { BLUES, MAGMA, VIRIDIS } from "colours.js";
+import { atlas, typeNamed } from "atlas.js";
+import { BLUES, DIVERGING, MAGMA, VIRIDIS } from "colours.js";
 import { markedText, typeLink } from "names.js";
 import { percent, significant, spotPercent, whole } from "numbers.js";
 import { column, shares } from "spots.js";
 
-const { others, hasPresence, countsPer } = atlas.maps;
+const { others, genes, hasPresence, countsPer } = atlas.maps;
+const RAMPS = { viridis: VIRIDIS, magma: MAGMA, diverging: DIVERGING };
 const asPercent = (share) => `${significant(100 * share)}%`;
-const asNumber = (value) => whole(significant(value));
+const asNumber = (value) => whole(significant(value, 6));
 
 export const PRESENCE = [
   { name: "absent", colour: "#d5dae0" },
@@ -28,32 +30,42 @@ function graded({ top, means }, unit, more) {
   return { top, unit, summary, bottom: 0, ramp: VIRIDIS, tick: asNumber, ...more };
 }
 
-function labelled(title, key, categories) {
+// These two take what report/layers.py describes.
+function labelled(about) {
+  const categories = about.categories.map((category) => {
+    const type = about.ofTypes && typeNamed(category.name);
+    return type ? { name: markedText(type), colour: type.colour, link: () => typeLink(type) } : category;
+  });
   const summary = ({ number }) => {
-    const [commonest, share] = others[key][number];
-    return [share, `${percent(share)} ${categories[commonest].name}`];
+    const [commonest, share] = about.commonest[number] ?? [];
+    return share ? [share, `${percent(share)} ${categories[commonest].name}`] : [0, categories[0].name];
   };
   const read = async (section) => {
-    const labels = await column(section, key);
+    const labels = await column(section, about.key);
     return { value: (spot) => labels[spot], words: (spot) => categories[labels[spot]].name };
   };
-  return { title, categories, summary, read };
+  return { ...about, categories, summary, read };
 }
 
-async function readTotal(section) {
-  const [stored, { decimals }] = [await column(section, "total"), others.total];
-  const value = (spot) => stored[spot] / 10 ** decimals;
-  return { value, words: (spot) => `${value(spot).toFixed(decimals)} cells` };
-}
-
-function markerLayer(type, rank) {
+function numbered(about) {
+  const { key, decimals, offset, suffix } = about;
+  const write = (value) => (suffix === "%" ? (100 * value).toFixed(decimals - 2) : value.toFixed(Math.max(0, decimals))) + suffix;
   const read = async (section) => {
-    const [counts, depth] = await Promise.all([column(section, `marker${type.number}.${rank}`), column(section, "depth")]);
+    const steps = await column(section, key);
+    const value = (spot) => (steps[spot] ? (steps[spot] + offset) / 10 ** decimals : NaN);
+    return steps && { value, words: (spot) => (steps[spot] ? write(value(spot)) : "not known") };
+  };
+  const scale = { ramp: RAMPS[about.ramp], isCentred: about.ramp === "diverging", tick: suffix === "%" ? asPercent : asNumber };
+  return graded(about, about.unit, { ...about, ...scale, read });
+}
+
+function countsLayer(about, title) {
+  const read = async (section) => {
+    const [counts, depth] = await Promise.all([column(section, about.column), column(section, "depth")]);
     const value = (spot) => (countsPer * counts[spot]) / (depth[spot] || 1);
     return counts && { value, words: (spot) => `${whole(counts[spot])} of ${whole(depth[spot])} counts` };
   };
-  const title = `${type.markers[rank].name} (marks ${markedText(type)})`;
-  return graded(type.markers[rank], `Counts per ${whole(countsPer)}`, { title, read, ramp: MAGMA });
+  return graded(about, `Counts per ${whole(countsPer)}`, { title, read, ramp: MAGMA });
 }
 
 // A Map from each way to show a type to its name in a menu, and its layer.
@@ -61,9 +73,8 @@ export function measuresOf(type) {
   const name = markedText(type);
   const reader = (describe) => async (section) => describe(await shares(section, type), section);
   const estimate = (own, spot) => `${spotPercent(own.estimate(spot), type)}%`;
-  const means = atlas.sections.map((section) => section.shares[type.number]);
 
-  const proportion = graded({ ...type.proportion, means }, "Share of the spot", {
+  const proportion = graded(type.proportion, "Share of the spot", {
     title: name,
     tick: asPercent,
     read: reader((own) => ({
@@ -74,7 +85,7 @@ export function measuresOf(type) {
   const cells = graded(type.cells, "Cells per spot", {
     title: `Cells of ${name}`,
     read: reader(async (own, section) => {
-      const total = await readTotal(section);
+      const total = await OTHER_LAYERS.get("total").read(section);
       // The product of two rounded numbers would not match the tables, so the words give both.
       const words = (spot) => `${estimate(own, spot)} of ${total.words(spot)}`;
       return { value: (spot) => (own.estimate(spot) / 1000) * total.value(spot), words };
@@ -100,33 +111,13 @@ export function measuresOf(type) {
     ["cells", { ...cells, label: "cells per spot" }],
     ["uncertainty", { ...uncertainty, label: "uncertainty" }],
     ...(hasPresence ? [["presence", { ...presence, label: "present or absent" }]] : []),
-    ...type.markers.map((genes, rank) => [`marker${rank + 1}`, { ...markerLayer(type, rank), label: `marker ${genes.name}` }]),
+    ...type.markers.map((own, rank) => [`marker${rank + 1}`, { ...countsLayer(own, `${own.name} (marks ${name})`), label: `marker ${own.name}` }]),
   ]);
 }
 
-function unexplainedLayer({ genes, fold }, number) {
-  const read = async (section) => {
-    const tenths = await column(section, `excess${number}`);
-    const value = (spot) => tenths[spot] / 10;
-    return tenths && { value, words: (spot) => `${value(spot).toFixed(1)} times the expected counts` };
-  };
-  const title = `Unexplained: ${genes.slice(0, 3).join(", ")}`;
-  return graded({ ...others.unexplained[number], top: 1.5 * fold }, "Observed over expected counts", { title, read, bottom: 1 });
-}
-
-function partition(key, noun) {
-  const categories = atlas.colours[key]?.map((colour, i) => ({ name: `${noun} ${i + 1}`, colour }));
-  return categories ? [[key, labelled(`${noun}s`, key, categories)]] : [];
-}
-
-const typeCategories = types.map((type) => ({ name: markedText(type), colour: type.colour, link: () => typeLink(type) }));
-
 export const OTHER_LAYERS = new Map([
-  ["total", graded(others.total, "Cells per spot", { title: "Total cells", read: readTotal })],
-  ["dominant", labelled("Dominant type", "dominant", typeCategories)],
-  ...partition("regions", "Region"),
-  ...partition("niches", "Niche"),
-  ...atlas.groups.map((group, number) => [`unexplained${number + 1}`, unexplainedLayer(group, number)]),
+  ...others.map((about) => [about.key, about.categories ? labelled(about) : numbered(about)]),
+  ...genes.map((about) => [`gene:${about.name}`, { ...countsLayer(about, about.name), isGene: true }]),
 ]);
 
 export const STAIN = { title: "Stain", read: async () => null };

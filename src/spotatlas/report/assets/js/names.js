@@ -1,8 +1,8 @@
 // The names of types and sections: marked where a check flags them, and linked to their maps.
 
-import { sectionNamed, typeNamed } from "atlas.js";
-import { html, svg } from "dom.js";
-import { go, parse, scrollToPlace, view } from "view.js";
+import { atlas, sectionNamed, typeNamed } from "atlas.js";
+import { byId, html, svg } from "dom.js";
+import { fragment, go, parse, scrollToPlace, view } from "view.js";
 
 const MARK = "\u00a0\u26a0\ufe0e";
 
@@ -25,29 +25,44 @@ export const sectionLink = (section) => html("a", { href: toSection(section.name
 // The templates tag names with `data-type` and `data-section`.
 function dress(node) {
   const { type, section } = node.dataset;
-  const named = type === undefined ? sectionNamed(section) : typeNamed(type);
+  const isUnknown = /^unknown/.test(type) && !typeNamed(type) && atlas.maps.others.some(({ key }) => key === type);
+  const named = isUnknown ? { flags: [] } : type === undefined ? sectionNamed(section) : typeNamed(type);
   if (!named) return;
   const isDrawn = node instanceof SVGElement;
   const holder = isDrawn ? (node.matches("text, tspan") ? node : node.querySelector("text")) : (node.cells?.[0] ?? node);
   if (!holder) return;
   holder.append(...(isDrawn ? marks(named, svg, "tspan") : marks(named)));
   if (holder.closest("a, summary, button") || holder.querySelector("a")) return;
-  const href = type === undefined ? toSection(section) : toType(type);
+  const href = isUnknown ? mapLink({ map: type }) : type === undefined ? toSection(section) : toType(type);
   holder.append((isDrawn ? svg : html)("a", { href, class: "name" }, ...holder.childNodes));
 }
 
 // A link changes only what it names, and leaves the rest of the view as it is.
+function changesOf(link) {
+  const changes = parse((link.dataset.changes ??= link.getAttribute("href")));
+  const isElsewhere = "section" in changes && changes.section !== view.section;
+  return { ...(isElsewhere && { zoom: "" }), ...changes };
+}
+
+// A new tab knows nothing of this one's view, so the link's address must hold all of it.
+export function aim(link) {
+  if (link?.getAttribute("href").includes("=")) link.setAttribute("href", `#${fragment({ ...view, ...changesOf(link) })}`);
+}
+
+const linkOf = (event) => event.target.closest?.("a[href^='#']");
+
 function follow(event) {
-  const link = event.target.closest("a[href^='#']");
+  const link = linkOf(event);
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  const changes = parse(link.getAttribute("href"));
-  const isElsewhere = "section" in changes && changes.section !== view.section;
-  go({ ...(isElsewhere && { zoom: "" }), ...changes });
-  if (!link.closest("#viewer") || changes.at !== "maps") scrollToPlace();
+  const [changes, isInViewer] = [changesOf(link), link.closest("#viewer")];
+  go(changes);
+  if (isInViewer && changes.at === "maps") byId("first-map").querySelector("canvas").focus({ preventScroll: true });
+  else scrollToPlace();
 }
 
 export function startNames() {
   document.querySelectorAll("[data-type], [data-section]").forEach(dress);
   document.addEventListener("click", follow);
+  for (const kind of ["pointerdown", "focusin", "contextmenu"]) document.addEventListener(kind, (event) => aim(linkOf(event)));
 }

@@ -7,6 +7,6 @@ export const percent = (share) => `${(100 * share).toFixed(1)}%`;
 export const spotPercent = (thousandths, type) => (thousandths / 10).toFixed(thousandths < type.tenthsBelow ? 1 : 0);
 
 export const significant = (value, digits = 2) => Number(value.toPrecision(digits));
-export const whole = (value) => value.toLocaleString("en");
+export const whole = (value) => value.toLocaleString("en", { maximumSignificantDigits: 12 });
 export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const clamp = (value, least, most) => Math.min(most, Math.max(least, value));

@@ -83,7 +83,7 @@ function paintSpots(context, scene, camera, size) {
 
 export function paint(canvas, scene, { camera = WHOLE, stain = null, opacity = 1 } = {}) {
   const [context, size] = [canvas.getContext("2d"), canvas.width];
-  Object.assign(context, { globalAlpha: 1, fillStyle: "white" });
+  Object.assign(context, { globalAlpha: 1, fillStyle: "white", imageSmoothingQuality: "medium" });
   context.fillRect(0, 0, size, size);
   if (stain) {
     const { x, y, width, height } = placed(stain, projection(camera, size));
@@ -97,7 +97,7 @@ export function paint(canvas, scene, { camera = WHOLE, stain = null, opacity = 1
 export function shapes(scene, { camera, stain, opacity }, size) {
   const [to, drawn] = [projection(camera, size), []];
   if (stain) {
-    const href = faded(stain, scene.levels ? opacity : 0).toDataURL();
+    const href = faded(stain, scene.levels ? opacity : 0).toDataURL("image/jpeg", 0.92);
     drawn.push(svg("image", { href, preserveAspectRatio: "none", ...placed(stain, to) }));
   }
   if (!scene.levels) return drawn;

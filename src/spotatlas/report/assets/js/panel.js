@@ -1,6 +1,7 @@
 // One of the viewer's maps, with its title, legend, scale bar and zoom.
 
 import { confined, fromText, panned, pointAt, projection, spotAt, toText, zoomed } from "camera.js";
+import { seenOn } from "colours.js";
 import { listen, ZOOM_STEP } from "gestures.js";
 import { STAIN } from "layers.js";
 import { markedText } from "names.js";
@@ -23,7 +24,7 @@ function scaleBar(micronsAcross) {
 }
 
 export class Panel {
-  #shown = null; // {scene, stain, zoomKey}
+  #shown = null; // {scene, stain, zoomKey, legendOpacity}
   #spot = -1;
   #frame = 0;
 
@@ -31,7 +32,6 @@ export class Panel {
     this.figure = figure;
     this.canvas = figure.querySelector("canvas");
     const map = {
-      isZoomed: () => this.#camera().zoom > 1,
       zoom: (factor, left = 0.5, top = 0.5) => this.#move(zoomed(this.#camera(), factor, left, top, this.section)),
       pan: (right, down) => this.#move(panned(this.#camera(), right, down)),
       reset: () => go({ [this.#shown.zoomKey]: "" }),
@@ -53,15 +53,17 @@ export class Panel {
     return this.#shown?.scene.section;
   }
 
+  get layer() {
+    return this.#shown?.scene.layer;
+  }
+
   // The title, the legend and the picture change in one step, so that none is ever seen with another's.
   show(scene, stain, zoomKey) {
     if (scene.section !== this.section) this.#spot = -1;
     this.#shown = { scene, stain, zoomKey };
     const title = `${scene.layer.title} in ${markedText(scene.section)}`;
-    const absence = scene.layer === STAIN ? [] : ["Not measured in this section"];
     this.figure.inert = false;
     this.figure.querySelector("figcaption").textContent = title;
-    this.figure.querySelector(".legend").replaceChildren(...(scene.levels ? legendOf(scene) : absence));
     this.canvas.setAttribute("aria-label", title);
     this.draw();
   }
@@ -80,6 +82,7 @@ export class Panel {
     this.#frame = 0;
     if (!this.#shown || this.figure.hidden) return;
     const [{ scene }, look] = [this.#shown, this.#look()];
+    this.#showLegend(look);
     const size = isForPrint ? PRINTED_PIXELS : clamp(Math.round(this.canvas.clientWidth * devicePixelRatio), 200, MOST_PIXELS);
     if (this.canvas.width !== size) this.canvas.width = this.canvas.height = size;
     paint(this.canvas, scene, look);
@@ -91,6 +94,15 @@ export class Panel {
     const { share, text } = scaleBar(scene.section.microns / look.camera.zoom);
     bar.style.width = `${100 * share}%`;
     bar.firstElementChild.textContent = text;
+  }
+
+  #showLegend({ stain, opacity }) {
+    if (this.#shown.legendOpacity === opacity) return;
+    this.#shown.legendOpacity = opacity;
+    const { scene } = this.#shown;
+    const seen = (colour) => (stain ? seenOn(stain.tone, opacity, colour) : colour);
+    const absence = scene.layer === STAIN ? [] : ["Not measured in this section"];
+    this.figure.querySelector(".legend").replaceChildren(...(scene.levels ? legendOf(scene, { seen }) : absence));
   }
 
   #camera() {

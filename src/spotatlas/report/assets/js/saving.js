@@ -56,4 +56,9 @@ export function startSaving() {
   const paragraphs = () => [...byId("methods-text").querySelectorAll("p, li")].map((node) => node.textContent);
   copyOnClick(byId("copy-methods"), () => paragraphs().join("\n\n"));
   copyOnClick(byId("copy-link"), currentAddress);
+  for (const section of document.querySelectorAll("main section[id]")) {
+    const control = html("button", { type: "button", class: "tool copy-place" }, "Copy link");
+    section.prepend(control);
+    copyOnClick(control, () => currentAddress(section.id));
+  }
 }

@@ -4,7 +4,8 @@ import { atlas } from "atlas.js";
 import { fromBase64, unpack, unpackJson, unpackSteps } from "columns.js";
 import { byId } from "dom.js";
 
-const kept = new Map();
+const KEPT_STAINS = 4;
+const [kept, recentStains] = [new Map(), new Set()];
 
 function once(key, make) {
   if (!kept.has(key)) kept.set(key, make());
@@ -19,7 +20,7 @@ async function arrived(id) {
 
 const packed = ({ number }) => once(`${number}`, async () => JSON.parse((await arrived(`section-${number}`)).textContent));
 
-// null if the section has no such column.
+/** null if the section has no such column. @param {(text: string, count: number) => Promise<ArrayLike<any>>} decode */
 export function column(section, name, decode = unpack) {
   return once(`${section.number} ${name}`, async () => {
     const text = (await packed(section)).columns[name];
@@ -27,7 +28,7 @@ export function column(section, name, decode = unpack) {
   });
 }
 
-// Typed arrays' own `from` is several times slower.
+/** Typed arrays' own `from` is several times slower. @param {Float32ArrayConstructor | Uint16ArrayConstructor} Type */
 export function tabulate(count, valueOf, Type = Float32Array) {
   const values = new Type(count);
   for (let i = 0; i < count; i++) values[i] = valueOf(i);
@@ -65,11 +66,14 @@ export async function shares(section, type) {
   return { estimate: reader(estimate), low: reader(low), high: reader(high), presence: reader(presence) };
 }
 
-// The image and its box on the map, or null.
+// The image, its box on the map and its tone, or null. A large image takes tens of megabytes, so few are kept.
 export function stain(section) {
-  return once(`${section.number} stain`, async () => {
+  const key = `${section.number} stain`;
+  recentStains.delete(key);
+  for (const old of [...recentStains.add(key)].slice(0, -KEPT_STAINS)) [kept, recentStains].forEach((each) => each.delete(old));
+  return once(key, async () => {
     if (!section.hasStain) return null;
-    const { webp, box } = (await packed(section)).stain;
-    return { image: await createImageBitmap(new Blob([fromBase64(webp)], { type: "image/webp" })), box };
+    const { webp, box, tone } = (await packed(section)).stain;
+    return { image: await createImageBitmap(new Blob([fromBase64(webp)], { type: "image/webp" })), box, tone };
   });
 }

@@ -6,7 +6,7 @@ import { go, view, watch } from "view.js";
 function compare(a, b, sign) {
   if (!("value" in a.dataset)) return sign * a.textContent.localeCompare(b.textContent, "en", { numeric: true });
   const [first, second] = [a, b].map((cell) => parseFloat(cell.dataset.value));
-  return Number.isNaN(first) - Number.isNaN(second) || sign * (first - second) || 0; // what was not measured comes last
+  return Number(Number.isNaN(first)) - Number(Number.isNaN(second)) || sign * (first - second) || 0; // what was not measured comes last
 }
 
 function makeSortable(table) {
@@ -17,11 +17,12 @@ function makeSortable(table) {
     head.replaceChildren(button(head.textContent, () => go({ [key]: next(), at: card.id })));
   });
   watch([key], () => {
-    const [column, sign] = [Math.abs(view[key]) - 1, Math.sign(view[key])];
+    const [column, sign] = [Math.abs(Number(view[key])) - 1, Math.sign(Number(view[key]))];
     heads.forEach((head, i) => head.setAttribute("aria-sort", i !== column ? "none" : sign > 0 ? "ascending" : "descending"));
     for (const words of card.querySelectorAll(".worst-first")) words.hidden = Boolean(heads[column]);
     const rows = heads[column] ? [...worstFirst].sort((a, b) => compare(a.cells[column], b.cells[column], sign)) : worstFirst;
     table.tBodies[0].append(...rows);
+    table.parentElement.scrollTop = 0;
   });
 }
 

@@ -1,6 +1,6 @@
 // The one tooltip. It stays on the screen, and goes as soon as what it describes may have changed.
 
-import { byId } from "dom.js";
+import { all, byId } from "dom.js";
 import { clamp } from "numbers.js";
 import { DEFAULTS, watch } from "view.js";
 
@@ -31,7 +31,7 @@ export function startTips() {
     title.parentElement.setAttribute("aria-label", title.textContent);
     title.remove();
   }
-  for (const node of document.querySelectorAll("main [title]")) {
+  for (const node of all("main [title]")) {
     node.dataset.tip = node.title;
     node.removeAttribute("title");
   }

@@ -26,7 +26,7 @@ export const DEFAULTS = {
 };
 const SETTLE_MS = 150; // browsers limit how often the address may change
 
-// A plain "#regions" is a place on the page.
+/** A plain "#regions" is a place on the page. @returns {Partial<typeof DEFAULTS>} */
 export function parse(hash) {
   const text = hash.replace(/^#/, "");
   if (!text.includes("=")) return { at: text };
@@ -37,10 +37,8 @@ export const view = { ...DEFAULTS, ...parse(location.hash) };
 const watchers = [];
 let unsaved = null;
 
-function address() {
-  const chosen = Object.entries(view).filter(([key, value]) => value !== DEFAULTS[key]);
-  return Object.assign(new URL(location.href), { hash: new URLSearchParams(chosen) }).href;
-}
+export const fragment = (some) => `${new URLSearchParams(Object.entries(some).filter(([key, value]) => value !== DEFAULTS[key]))}`;
+const address = () => Object.assign(new URL(location.href), { hash: fragment(view) }).href;
 
 function apply(changes) {
   const changed = Object.keys(changes).filter((key) => changes[key] !== view[key]);
@@ -78,18 +76,23 @@ function placeInSight() {
   const top = (part) => part.getBoundingClientRect().top / innerHeight;
   const chosen = byId(view.at);
   if (chosen && top(chosen) >= 0 && top(chosen) < 0.75) return view.at;
-  const parts = [...document.querySelectorAll("main section[id], main .card[id]:not([hidden])")];
+  const parts = [...document.querySelectorAll("main section[id], main .card[id]")].filter((part) => part.checkVisibility());
   return parts.findLast((part) => top(part) < 0.3)?.id ?? "";
 }
 
-export function currentAddress() {
-  view.at = placeInSight();
+export function currentAddress(place = placeInSight()) {
+  view.at = place;
   save();
   return location.href;
 }
 
+// The focus goes along, so that Tab and a screen reader go on from there.
 export function scrollToPlace() {
-  if (view.at) byId(view.at)?.scrollIntoView();
+  const place = view.at && byId(view.at);
+  if (!place) return;
+  if (place.tabIndex < 0) place.tabIndex = -1;
+  place.focus({ preventScroll: true });
+  place.scrollIntoView();
 }
 
 addEventListener("popstate", ({ state }) => {

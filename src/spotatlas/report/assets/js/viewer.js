@@ -1,9 +1,9 @@
 // Two maps side by side, their menus, and the readout.
 
-import { sections, types } from "atlas.js";
+import { groupBy, sections } from "atlas.js";
 import { firstChoice, secondChoice, unknownNames } from "choices.js";
-import { menu, onChoice, optionGroup, options } from "controls.js";
-import { byId, html } from "dom.js";
+import { menu, onChoice, optionGroup, options, typeOptions } from "controls.js";
+import { byId, controlById, html } from "dom.js";
 import { OTHER_LAYERS } from "layers.js";
 import { markedText } from "names.js";
 import { Panel } from "panel.js";
@@ -14,9 +14,10 @@ import { adjust, DEFAULTS, view, watch } from "view.js";
 
 const panels = [new Panel(byId("first-map")), new Panel(byId("second-map"))];
 const sectionOptions = () => options(sections.map((section) => [section.name, markedText(section)]));
+const heading = (layer) => (layer.isUsers ? "Your columns" : layer.isGene ? "Genes" : "Other maps");
 const mapOptions = () => [
-  optionGroup("Cell types", types.map((type) => [`type:${type.name}`, markedText(type)])),
-  optionGroup("Other maps", [...OTHER_LAYERS].map(([key, layer]) => [key, layer.title])),
+  ...typeOptions("Cell types"),
+  ...[...groupBy(OTHER_LAYERS, ([, layer]) => heading(layer))].map(([label, own]) => optionGroup(label, own.map(([key, layer]) => [key, layer.title]))),
 ];
 
 function showMenus(first, second) {
@@ -28,7 +29,7 @@ function showMenus(first, second) {
   byId("other").parentElement.hidden = !second.layer;
   const other = second.section === first.section ? "" : second.section.name;
   const chosen = { map: first.map, as: first.as, section: first.section.name, beside: second.beside, other };
-  for (const [id, value] of Object.entries(chosen)) byId(id).value = value;
+  for (const [id, value] of Object.entries(chosen)) controlById(id).value = value;
   byId("opacity").parentElement.hidden = !first.section.hasStain && !second.section.hasStain;
 }
 
@@ -48,7 +49,7 @@ async function showMaps() {
   const second = secondChoice(first);
   const choices = second.layer ? [first, second] : [first];
   showMenus(first, second);
-  byId("viewer").setAttribute("aria-busy", true);
+  byId("viewer").setAttribute("aria-busy", "true");
   const load = ({ section, layer }) => Promise.all([sceneOf(section, layer, view.scale === "own"), stain(section)]);
   const loaded = await Promise.all(choices.map(load));
   if (request !== latest) return; // a later choice has overtaken this one
@@ -77,13 +78,14 @@ async function showReadout() {
   if (!panels[0].section) return;
   const [request, maps, barcode] = [++latestReadout, latest, view.spot];
   const section = panels.find((panel) => !panel.figure.hidden && panel.section?.name === view.spotIn)?.section;
-  byId("viewer").setAttribute("aria-busy", true);
+  byId("viewer").setAttribute("aria-busy", "true");
   const spot = section ? (await barcodes(section)).indexOf(barcode) : -1;
-  const contents = spot < 0 ? sectionReadout(panels[0].section) : await spotReadout(section, spot, barcode);
+  const drawn = panels.filter((panel) => !panel.figure.hidden && panel.section === section).map((panel) => panel.layer);
+  const contents = spot < 0 ? sectionReadout(panels[0].section) : await spotReadout(section, spot, barcode, drawn);
   if (request !== latestReadout) return;
   for (const panel of panels) panel.mark(panel.section === section ? spot : -1);
   byId("readout").replaceChildren(...contents);
-  if (maps === latest) byId("viewer").setAttribute("aria-busy", false);
+  if (maps === latest) byId("viewer").setAttribute("aria-busy", "false");
 }
 
 export function startViewer() {
@@ -98,11 +100,11 @@ export function startViewer() {
     return { otherZoom: "", beside: view.beside === usual ? instead : view.beside };
   });
   menu(byId("scale"), "scale", options([["shared", "one for all sections"], ["own", "each section's own"]]));
-  byId("opacity").oninput = ({ target }) => adjust({ opacity: target.value, at: "maps" });
+  byId("opacity").oninput = () => adjust({ opacity: controlById("opacity").value, at: "maps" });
 
   watch(["spot", "spotIn"], () => showReadout().then(uncoverSpot));
   watch(["zoom", "otherZoom", "opacity"], () => {
-    byId("opacity").value = view.opacity;
+    controlById("opacity").value = view.opacity;
     for (const panel of panels) panel.redraw();
   });
   addEventListener("beforeprint", () => panels.forEach((panel) => panel.draw(true)));
