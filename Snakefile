@@ -3,9 +3,8 @@ from pathlib import Path
 from snakemake.utils import min_version
 
 from spotatlas.runtime.declarations import refuse_own_outputs
-from spotatlas.runtime.jobs import failures, forget_failures
-from spotatlas.runtime.last_words import LastWords
 from spotatlas.runtime.previous import has_earlier_model, keep_as_previous
+from spotatlas.runtime.requests import adds_to_sbatch
 
 min_version("9.27")
 
@@ -16,10 +15,7 @@ if Path("config/config.yaml").exists():
 
 
 include: "rules/common.smk"
-include: "rules/freshness.smk"
 include: "rules/resources.smk"
-include: "rules/slurm.smk"
-include: "rules/execution.smk"
 include: "rules/inputs.smk"
 include: "rules/plan.smk"
 include: "rules/train.smk"
@@ -53,22 +49,15 @@ rule atlas:
         "results/atlas.h5ad",
 
 
-without_traceback(refuse_own_outputs, settings, [path for each in workflow.rules for path in each.output])
-last_words = LastWords(report="results/report.html", qc="results/qc.json", pilot="results/pilot/pilot.html")
+with without_traceback():
+    refuse_own_outputs(settings, [path for each in workflow.rules for path in each.output])
 
 
 onstart:
-    forget_failures("logs")
-    check_cluster()
+    requests.check_routes(may_be_refused=adds_to_sbatch(workflow))
     if has_earlier_model(Path("results/atlas.h5ad"), settings.mapping.extend):
-        without_traceback(keep_as_previous, Path("results"))
+        keep_as_previous(Path("results"))
 
 
 onsuccess:
-    record_kept_jobs()
-    for line in last_words.lines():
-        logger.info(line)
-
-
-onerror:
-    logger.error(failures("logs"))
+    reruns.record_kept_jobs()

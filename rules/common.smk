@@ -1,23 +1,25 @@
 import time
 
-from snakemake.exceptions import WorkflowError
-
 from spotatlas.config import MappingModel, SpotFiles, parse_settings
 from spotatlas.core.digests import stamp
-from spotatlas.core.errors import UserError
 from spotatlas.plan.schema import Plan
 from spotatlas.runtime.declarations import UserFiles, plain
+from spotatlas.runtime.execution import adapt_execution, without_traceback
+from spotatlas.runtime.freshness import INSTALLATION, Reruns, is_damaged, note_installation, store_is_damaged
+from spotatlas.runtime.replanning import note_fitted_plan
+from spotatlas.runtime.requests import Requests
 
+FITTED_PLAN = ".snakemake/spotatlas-fitted-plan.json"
 
-def without_traceback(function, *args):
-    try:
-        return function(*args)
-    except UserError as error:
-        raise WorkflowError(str(error)) from None
+with without_traceback():
+    settings = parse_settings(config)
+    given = UserFiles(settings)
+    if workflow.is_main_process:
+        note_installation(Path(INSTALLATION))
+        note_fitted_plan(Path("results/plan.json"), work=Path("results/work"), note=Path(FITTED_PLAN))
 
-
-settings = without_traceback(parse_settings, config)
-given = without_traceback(UserFiles, settings)
+requests = Requests(settings, in_job=workflow.remote_exec)
+adapt_execution(workflow, requests)
 
 SUMMARY = ["results/work/reference_summary.npz"] if settings.uses_cells else []
 HELD_OUT = ["results/work/held_out_cells.npz"] if settings.uses_cells else []
@@ -55,6 +57,18 @@ def as_inputs(paths):
 
 def current_plan():
     return Plan.load(checkpoints.plan_chunks.get().output.plan)
+
+
+reruns = Reruns(workflow, current_plan)
+again_if, again_unless_current = reruns.again_if, reruns.again_unless_current
+
+
+def chunk_fingerprint(plan, wildcards):
+    return plan.chunk(wildcards.chunk).fingerprint
+
+
+def globals_fingerprint(plan, wildcards):
+    return plan.chunk(wildcards.chunk).globals_fingerprint
 
 
 def summary_once_planned(wildcards):

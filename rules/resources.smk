@@ -3,9 +3,7 @@ from snakemake.exceptions import IncompleteCheckpointException
 from spotatlas.core.threads import MOST_THREADS
 from spotatlas.core.units import GIB
 from spotatlas.runtime.gpus import visible_gpus
-from spotatlas.runtime.requests import Requests
-
-requests = Requests(settings, in_job=workflow.remote_exec)
+from spotatlas.runtime.requests import job_title
 
 # Locally, as many training jobs run at once as there are GPUs for them.
 LOCAL_GPUS = len(visible_gpus())
@@ -25,10 +23,6 @@ def from_plan(size, *, until_then):
         return until_then
 
 
-def job_title(rule_name, wildcards):
-    return " ".join([rule_name, *wildcards])
-
-
 def sized_job(needed_bytes, minutes, gpus):
     """The first two are functions of the wildcards."""
 
@@ -37,8 +31,12 @@ def sized_job(needed_bytes, minutes, gpus):
             need(wildcards), gpus=gpus, job=job_title(rulename, wildcards), attempt=attempt
         )
 
+    @without_traceback()
+    def placement():
+        return requests.resources(gpus)
+
     def placed(name):
-        return lambda wildcards: without_traceback(requests.resources, gpus).get(name)
+        return lambda wildcards: placement().get(name)
 
     mem_mb = sized(requests.megabytes, needed_bytes)
     return {name: placed(name) for name in sorted(requests.resource_names(gpus))} | dict(
@@ -73,7 +71,8 @@ def plan_job():
 
 def chunk_job():
     def needed_bytes(wildcards):
-        return from_plan(lambda plan: without_traceback(requests.chunk_bytes, plan, plan.chunk(wildcards.chunk)), until_then=0)
+        with without_traceback():
+            return from_plan(lambda plan: requests.chunk_bytes(plan, plan.chunk(wildcards.chunk)), until_then=0)
 
     def minutes(wildcards):
         return from_plan(lambda plan: requests.chunk_minutes(plan.chunk(wildcards.chunk)), until_then=0)
@@ -99,9 +98,11 @@ def probe_job():
 
 
 def threads_beside(gpus):
-    return lambda wildcards: without_traceback(
-        lambda: requests.threads(gpus, local_gpus=LOCAL_GPUS, local_cores=lambda: workflow.cores)
-    )
+    def threads(wildcards):
+        with without_traceback():
+            return requests.threads(gpus, local_gpus=LOCAL_GPUS, local_cores=lambda: workflow.cores)
+
+    return threads
 
 
 def cpu_threads(wildcards):

@@ -24,6 +24,7 @@ from tests import warm_snakemake
 
 ROOT = Path(__file__).parents[1]
 SNAKEMAKE = str(Path(sys.executable).with_name("snakemake"))
+DETAIL = ("--printshellcmds",)  # the console then has every rule, and every line of the logs
 
 
 def merged(base, changes):
@@ -53,6 +54,7 @@ class Project:
 
     def __init__(self, folder, *, n_genes=600, n_types=5):
         self.folder, self.results = folder, folder / "results"
+        self.console_file = folder / "console.txt"
         init_project(folder)
         self.tissue, self.rows, self.truth, self.config = make_tissue(n_genes, n_types), [], {}, {}
         write_signatures(self.tissue.signatures, folder / "signatures.csv")
@@ -81,11 +83,11 @@ class Project:
         pd.DataFrame(self.rows).to_csv(self.folder / "config/samples.tsv", sep="\t", index=False)
         return self
 
-    def start(self, *arguments, environment=None):
+    def start(self, *arguments, environment=None, detail=DETAIL):
         """In a process group of its own, with all its output in `console()`."""
-        with (self.folder / "console.txt").open("w") as console:
+        with self.console_file.open("w") as console:
             return subprocess.Popen(
-                [SNAKEMAKE, *arguments, *([] if "--profile" in arguments else ["--cores", "1"])],
+                [SNAKEMAKE, *arguments, *detail, *([] if "--profile" in arguments else ["--cores", "1"])],
                 cwd=self.folder,
                 env=os.environ | (environment or {}),
                 stdout=console,
@@ -102,15 +104,16 @@ class Project:
         assert (code != 0) == fails, self.console()
         return self.console()
 
-    def run(self, *arguments, fails=False):
+    def run(self, *arguments, fails=False, detail=DETAIL):
         if "--profile" in arguments:
-            return self.finish(self.start(*arguments), fails=fails)
-        code = warm_snakemake.run([*arguments, "--cores", "1"], self.folder, self.folder / "console.txt", timeout=900)
+            return self.finish(self.start(*arguments, detail=detail), fails=fails)
+        arguments = [*arguments, *detail, "--cores", "1"]
+        code = warm_snakemake.run(arguments, self.folder, self.console_file, timeout=900)
         assert (code != 0) == fails, self.console()
         return self.console()
 
     def console(self):
-        return (self.folder / "console.txt").read_text()
+        return self.console_file.read_text()
 
     def due(self, *targets):
         """The rules that a run would start."""
@@ -141,6 +144,6 @@ class Project:
     def copy(self, folder):
         """With its results and their times, so that nothing has to run again."""
         twin = copy.deepcopy(self)
-        twin.folder, twin.results = folder, folder / "results"
+        twin.folder, twin.results, twin.console_file = folder, folder / "results", folder / "console.txt"
         shutil.copytree(self.folder, folder, symlinks=True, dirs_exist_ok=True)
         return twin

@@ -1,6 +1,7 @@
 """The real Snakemake and the real scripts, forked from a process that has made their imports already.
 
-Starting Python and importing torch would otherwise take most of the time of every small run.
+Starting Python and importing torch would otherwise take most of the time of every small run. The workflow's own
+forking makes them once for each run: `Project.start` and the manual's commands go that way.
 """
 
 import multiprocessing
@@ -9,6 +10,7 @@ import runpy
 import subprocess
 import sys
 import traceback
+from contextlib import nullcontext
 
 _PRELOADED = [
     "snakemake.cli",
@@ -16,6 +18,7 @@ _PRELOADED = [
     "spotatlas.engine.fused",
     "spotatlas.engine.kernels.cpu",
     "spotatlas.engine.regression",
+    "spotatlas.runtime.execution",
     "spotatlas.runtime.in_process",
     __name__,
 ]
@@ -38,13 +41,15 @@ def _main(arguments, folder, console, environment):
     from snakemake.cli import main
     from snakemake.script import PythonScript
 
+    from spotatlas.runtime import execution
+
     os.setsid()
     os.chdir(folder)
     os.environ.update(environment)
     output = os.open(console, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
     for stream in (sys.stdout, sys.stderr):
         os.dup2(output, stream.fileno())
-    PythonScript.execute_script = _fork_script
+    PythonScript.execute_script, execution.forking_scripts = _fork_script, nullcontext
     sys.argv = ["snakemake", *arguments]
     main(arguments)
 

@@ -16,14 +16,6 @@ WRITERS = {
 }
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", tmp_path], capture_output=True).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("mounting a small disk needs root")
-    yield tmp_path
-    subprocess.run(["umount", "--lazy", tmp_path], check=True)
-
-
 @pytest.mark.parametrize("writer", WRITERS)
 def test_a_write_that_fails_for_lack_of_space_says_so_and_keeps_the_old_file(small_disk, writer):
     (small_disk / "a.npy").write_text("old")

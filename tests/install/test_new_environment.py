@@ -44,7 +44,7 @@ def test_an_install_runs_to_the_report_away_from_the_checkout(tmp_path, source):
 
 @pytest.mark.skipif(not shutil.which("conda"), reason="conda is not on the PATH")
 def test_jobs_run_in_the_conda_environment(tmp_path):
-    printed = shell(NEW_PROJECT + commands("--sdm conda").replace("--profile slurm-gpu", "--cores 2"), tmp_path)
+    printed = shell(NEW_PROJECT + commands("--sdm conda").replace("--profile slurm-gpu", "--cores 2 -p"), tmp_path)
 
     assert "Activating conda environment" in printed
     check_demo_results(tmp_path / "project")

@@ -6,8 +6,7 @@ from snakemake_executor_plugin_slurm.validation import get_forbidden_slurm_optio
 from spotatlas.core.errors import UserError
 from spotatlas.core.units import GIB
 from spotatlas.runtime.allocation import allocation
-from spotatlas.runtime.requests import Requests
-from spotatlas.runtime.shortages import Shortages
+from spotatlas.runtime.requests import Requests, Shortages
 from spotatlas.runtime.slurm.ceilings import count_gpus, minutes_in
 from spotatlas.runtime.slurm.queue import Ending, true_ending
 from tests.config.test_settings import settings

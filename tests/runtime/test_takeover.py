@@ -34,12 +34,10 @@ def start_again():
     return " ".join(said)
 
 
-def killed_run(outputs=(), **facts):
+def killed_run(**facts):
     with recorded_run(Path("runs"), "local") as run:
         run.note(**facts)
-        run.note_sent(0, [], redo_if_unseen=True)
-        for job, (path, redo) in enumerate(outputs, 1):
-            run.note_sent(job, [path], redo_if_unseen=redo)
+        run.has_unseen_jobs = True
     return run
 
 
@@ -91,25 +89,3 @@ def test_a_job_of_a_killed_local_run_is_waited_for():
     with subprocess.Popen(["sleep", "1"], env=os.environ | {"SPOTATLAS_RUN": run.folder.name}) as job:
         assert f"waits for its processes {job.pid} " in start_again()
         assert job.poll() == 0
-
-
-def test_an_output_that_snakemake_did_not_see_made_is_made_again_unless_it_is_a_fit():
-    Path("untouched").touch()
-    run = killed_run([("plan", True), ("fit", False), ("untouched", True)])
-    for name in ("plan", "fit"):
-        Path(name).touch()
-    assert [run.has_made_outputs(job) for job in (1, 2, 3)] == [True, True, False]
-
-    start_again()
-
-    assert [Path(name).exists() for name in ("plan", "fit", "untouched")] == [False, True, True]
-
-
-def test_what_a_later_run_made_is_not_discarded_with_a_killed_runs_outputs(lock):
-    killed_run([("plan", True)])
-    lock.unlink()
-    with recorded_run(Path("runs"), "local"):  # such as the doctor's, which keeps the old record from being removed
-        start_again()
-        Path("plan").touch()
-    start_again()
-    assert Path("plan").exists()

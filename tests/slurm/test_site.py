@@ -12,8 +12,7 @@ import pytest
 from spotatlas.cli import doctor
 from spotatlas.core.errors import UserError
 from spotatlas.core.units import GIB
-from spotatlas.runtime.requests import Requests
-from spotatlas.runtime.shortages import Shortages
+from spotatlas.runtime.requests import Requests, Shortages
 from spotatlas.runtime.slurm import ceilings, client
 from spotatlas.runtime.slurm.queue import Ending, QueueWatch, queued
 from spotatlas.runtime.takeover import RunRecord

@@ -44,8 +44,8 @@ def test_the_run_stops_with_the_cause(tmp_path, spoil, message):
     project = Project(tmp_path).use_reference().add_section("fine", 20)
     spoil(project)
 
-    console = project.run(fails=True)
+    console = project.run(fails=True, detail=())
 
-    assert message in console
+    assert message in "".join(console.splitlines()[-3:])
     assert "Traceback" not in console
-    assert "rule fit_" not in console
+    assert "fit_" not in console

@@ -121,6 +121,48 @@ def test_the_last_results_open_whole_after_a_run_that_failed(finished, tmp_path)
     assert (spotatlas.read_section(project.results, "A").X != before.X).nnz == 0
 
 
+def published(project):
+    files = [path for path in project.results.rglob("[!.]*.*") if "work" not in path.relative_to(project.results).parts]
+    return {path: path.read_bytes() for path in files if not path.name.startswith("plan.")}
+
+
+@pytest.mark.parametrize("small_disk", ["16m"], indirect=True)
+@pytest.mark.parametrize("free", [0, 100_000])
+def test_a_full_disk_is_named_and_costs_no_result(finished, small_disk, tmp_path_factory, free):
+    project = finished.copy(small_disk).configure(output={"counts": True})
+    project.console_file = tmp_path_factory.mktemp("elsewhere") / "console.txt"
+    before = published(project)
+    (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - free))
+
+    console = project.run(fails=True, detail=())
+
+    assert "no space left on its disk" in console.splitlines()[-1]
+    assert "Traceback" not in console
+    assert published(project) == before
+    (small_disk / "filler").unlink()
+    assert not trained(project.run())
+    assert project.atlas().X is not None
+
+
+def test_a_job_that_fails_keeps_its_last_outputs_and_stays_due(finished, tmp_path):
+    project = finished.copy(tmp_path)
+    before, fit = published(project), project.results / "work/fits/1.npz"
+    sound, status = fit.read_bytes(), fit.stat()
+
+    def rewrite_unnoticed(contents):
+        fit.write_bytes(contents)
+        os.utime(fit, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    rewrite_unnoticed(bytes(len(sound)))
+    console = project.configure(output={"counts": True}).run(fails=True, detail=())
+    assert console.splitlines()[-2] == "logs/merge.log says:"
+    assert console.endswith("Delete results/work/fits/1.npz, and run again.\n")
+    assert published(project) == before
+
+    rewrite_unnoticed(sound)
+    assert "merge" in project.configure(output={"counts": False}).due()  # it may have replaced some of its outputs
+
+
 def test_forcing_trains_again_once_the_checkpoints_are_deleted(finished, tmp_path):
     project = finished.copy(tmp_path)
     shutil.rmtree(project.results / "work/checkpoints")

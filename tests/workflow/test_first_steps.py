@@ -12,7 +12,11 @@ def test_the_shipped_config_runs_unedited_on_the_demo(tmp_path):
     printed = shell("spotatlas init . && spotatlas demo && snakemake --cores 1", tmp_path)
 
     check_demo_results(tmp_path)
-    assert "Open results/report.html. Every check passed." in printed
+    lines = printed.splitlines()
+    assert lines[-1].startswith("Open results/report.html. Every check passed.")
+    assert len(lines) < 40, printed
+    assert printed.index("1,600 spots in 4 sections") < printed.index("fit_chunk: Estimate")
+    assert "rule fit_chunk:" in next(tmp_path.glob(".snakemake/log/*")).read_text()
     assert "report.html" not in shell(commands("snakemake plan"), tmp_path)
 
 

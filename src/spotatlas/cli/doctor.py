@@ -139,7 +139,7 @@ def _send_probe(profile: str) -> None:
         old.unlink(missing_ok=True)
     _SNAKEMAKE_LOG.parent.mkdir(exist_ok=True)
     print(f"     Sending a job through the profile {profile}. Ctrl-C cancels it.", flush=True)
-    options = "--profile", profile, "--retries", "0", "--nolock", "--no-hooks", "--nocolor"
+    options = "--profile", profile, "--retries", "0", "--nolock", "--no-hooks", "--nocolor", "-p"
     command = [sys.executable, "-m", "snakemake", "probe", *options]
     with (
         _SNAKEMAKE_LOG.open("w", encoding="utf-8") as log,

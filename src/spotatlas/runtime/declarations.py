@@ -71,19 +71,9 @@ def _rows_and_files(sheet: str) -> tuple[pd.DataFrame, dict[str, list[str]]]:
 
 def refuse_own_outputs(settings: Settings, outputs: Iterable[str]) -> None:
     """An output may be a folder."""
-    given = {
-        "samples": settings.samples,
-        "section_table": settings.section_table,
-        "spots.exclude": settings.spots.exclude,
-        "reference.path": settings.reference.path,
-        "reference.metadata": settings.reference.metadata,
-        "reference.signatures": settings.reference.signatures,
-        "mapping.extend": settings.mapping.extend,
-        "nuclei.path": settings.nuclei.path,
-    }
     ours = {Path(output).resolve() for output in outputs}
-    for key, path in given.items():
-        if path and ours & {Path(path).resolve(), Path(path).resolve().parent}:
+    for key, path in settings.files.items():
+        if ours & {Path(path).resolve(), Path(path).resolve().parent}:
             raise UserError(
                 f"config/config.yaml: {key} is {path}, which this run would replace. Copy that file elsewhere, and "
                 "give the copy."

@@ -10,16 +10,18 @@ from spotatlas.core.errors import UserError
 from spotatlas.core.files import write_text
 from spotatlas.core.logs import log, start_log
 
-_FAILURE = ".failure"
+_KILLED = (
+    "The job was killed, most often for lack of memory or, on a cluster, of time. Finished work is kept, so run again. "
+    "If memory was short, lower chunking.memory_gb first."
+)
 
 
 @contextmanager
 def job(log_file: str) -> Iterator[None]:
-    """A failure is logged, and also left beside the log, where `failures` finds it."""
+    """A failure is logged, and also left beside the log, where `failure_of` finds it."""
     start_log([log_file])
-    note = Path(log_file).with_suffix(_FAILURE)
-    # Written first, because a job that is killed gets no chance to.
-    _leave(note, "The job was killed, as Slurm does when it runs out of memory or time. Finished work is kept.")
+    note = failure_note(Path(log_file))
+    _leave(note, _KILLED)  # first, because a job that is killed gets no chance to
     try:
         yield
     except UserError as error:
@@ -35,22 +37,15 @@ def job(log_file: str) -> Iterator[None]:
 
 
 def _leave(note: Path, message: str) -> None:
-    with suppress(UserError):  # a full disk, which the job's own message will name
+    with suppress(UserError):  # a full disk, which the console then names itself
         note.unlink(missing_ok=True)
         write_text(note, message)
 
 
-def forget_failures(logs: str) -> None:
-    for note in Path(logs).rglob(f"*{_FAILURE}"):
-        note.unlink()
+def failure_note(log_file: Path) -> Path:
+    return log_file.with_suffix(".failure")
 
 
 def failure_of(log_file: Path) -> str | None:
-    note = log_file.with_suffix(_FAILURE)
+    note = failure_note(log_file)
     return note.read_text(encoding="utf-8") if note.exists() else None
-
-
-def failures(logs: str) -> str:
-    """Of a job on a cluster, Snakemake says only that it failed. This is what the jobs said themselves."""
-    notes = sorted(Path(logs).rglob(f"*{_FAILURE}"))
-    return "".join(f"\n{note.with_suffix('.log')} says:\n{note.read_text(encoding='utf-8')}\n" for note in notes)

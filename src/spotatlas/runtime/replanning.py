@@ -13,7 +13,7 @@ from spotatlas.plan.budget import Budget
 
 
 def note_fitted_plan(plan: Path, *, work: Path, note: Path) -> None:
-    """Keep how a plan was made if its fits are finished, since Snakemake deletes it before it makes the next."""
+    """Keep how a plan was made if its fits are finished, since other plans may come between it and the next."""
     with suppress(UserError):  # missing or damaged
         if _is_fitted(made := read_json(plan), work):
             write_json(note, {"budget": [made["device"], made["memory_gb"], made["memory_source"]]})

@@ -2,19 +2,55 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
 
 from spotatlas.config import Settings
 from spotatlas.core.errors import UserError
+from spotatlas.core.files import read_json, write_json
 from spotatlas.core.units import GIB, MIB
 from spotatlas.plan.schema import ASSUMED_GIB, Chunk, Plan
 from spotatlas.runtime.executors import NAMED_EXECUTORS, Resources, executor_resources
-from spotatlas.runtime.shortages import Shortages
 from spotatlas.runtime.slurm.ceilings import UNCOUNTED_MEGABYTES
 from spotatlas.runtime.slurm.queue import Ending
-from spotatlas.runtime.slurm.site import Route
+from spotatlas.runtime.slurm.site import SBATCH_OPTIONS, Route
 
 _THREADS_PER_GPU, _THREADS_WITHOUT_GPU = 2, 8  # on a cluster
+_FOR_SBATCH = {
+    *SBATCH_OPTIONS,
+    *("slurm_partition", "slurm_extra", "gpu", "gpu_model", "cluster", "clusters", "slurm_cluster"),
+}
+
+
+def job_title(rule: str, wildcards: Iterable[str]) -> str:
+    return " ".join([rule, *wildcards])
+
+
+def adds_to_sbatch(workflow: Any) -> bool:
+    """Whether a profile or the command line does. Our trial jobs lack that, so then their refusal proves nothing."""
+    given = workflow.resource_settings
+    stated = [given.default_resources or {}, *given.overwrite_resources.values()]
+    flags = [getattr(workflow.executor_settings, name, None) for name in ("qos", "reservation", "partition_config")]
+    return any(flags) or any(_FOR_SBATCH.intersection(resources) for resources in stated)
+
+
+class Shortages:
+    """How often each job has run out of memory or time since it last finished. The next run goes on from there."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._endings: dict[str, list[str]] = read_json(file) if file.exists() else {}
+
+    def count(self, job: str, shortage: Ending) -> int:
+        return self._endings.get(job, []).count(shortage.name)
+
+    def note(self, job: str, ending: Ending) -> None:
+        if ending in (Ending.OUT_OF_MEMORY, Ending.TIMEOUT):
+            self._endings.setdefault(job, []).append(ending.name)
+        elif ending != Ending.COMPLETED or not self._endings.pop(job, None):
+            return
+        write_json(self._file, self._endings)
 
 
 class Requests:

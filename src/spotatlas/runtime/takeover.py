@@ -8,7 +8,7 @@ import shutil
 import socket
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ class RunRecord:
         self.folder, self._owner_file = folder, folder / "owner.json"
         self.owner: dict[str, Any] = read_json(self._owner_file) if self._owner_file.exists() else {}
         self.sign_of_life = FileLock(folder / "alive.lock", blocking=False)  # the kernel frees it with its process
+        self.has_unseen_jobs = False
 
     def __str__(self) -> str:
         return f"process {self.owner['pid']} on {self.owner['host']}"
@@ -37,27 +38,6 @@ class RunRecord:
     def note(self, **facts: Any) -> None:
         self.owner |= facts
         write_json(self._owner_file, self.owner)
-
-    def note_sent(self, job: int, outputs: Iterable[str], *, redo_if_unseen: bool) -> None:
-        times = {str(path): _time_of(path) for path in outputs}
-        write_json(self.folder / f"job-{job}.json", {"times": times, "redo": redo_if_unseen})
-
-    def note_seen(self, job: int) -> None:
-        """Snakemake has recorded the job's end."""
-        (self.folder / f"job-{job}.json").unlink(missing_ok=True)
-
-    def has_made_outputs(self, job: int) -> bool:
-        times = read_json(self.folder / f"job-{job}.json")["times"]
-        return all(_time_of(path) not in (None, before) for path, before in times.items())
-
-    def discard_unseen_outputs(self) -> None:
-        """Snakemake has no record of the settings that they were made with, so it would miss a later change."""
-        for note in self.folder.glob("job-*.json"):
-            sent = read_json(note)
-            for path, before in sent["times"].items():
-                if sent["redo"] and Path(path).is_file() and _time_of(path) != before:
-                    Path(path).unlink()
-            note.unlink()  # or what a later run makes would be discarded too
 
     def is_gone(self) -> bool | None:
         """None if that cannot be told from here: on many shared disks, a file's lock holds for one machine only."""
@@ -96,12 +76,6 @@ def _restarts() -> int:
     return int(os.environ.get("SLURM_RESTART_COUNT", 0))
 
 
-def _time_of(path: str) -> int | None:
-    with suppress(FileNotFoundError):
-        return Path(path).stat().st_mtime_ns
-    return None
-
-
 @contextmanager
 def recorded_run(records: Path, executor: str) -> Iterator[RunRecord]:
     run = RunRecord(records / uuid.uuid4().hex)
@@ -114,25 +88,23 @@ def recorded_run(records: Path, executor: str) -> Iterator[RunRecord]:
         yield run
     finally:
         run.sign_of_life.release()
-        if not any(run.folder.glob("job-*.json")):  # after Ctrl-C, a job may have escaped being cancelled
+        if not run.has_unseen_jobs:  # after Ctrl-C, a job may have escaped being cancelled
             shutil.rmtree(run.folder, ignore_errors=True)
 
 
-def take_over(own: RunRecord, locks: Path, say: Say) -> bool:
-    """Wait for the jobs of killed runs, and remove the lock if no other run can hold it. Whether there were any."""
+def take_over(own: RunRecord, locks: Path, say: Say) -> None:
+    """Wait for the jobs of killed runs, and remove the lock if no other run can hold it."""
     others = [RunRecord(file.parent) for file in own.folder.parent.glob("*/owner.json") if file.parent != own.folder]
     left_locks = list(locks.glob("*.lock"))
     gone = [run for run in others if _is_surely_gone(run, is_locked=bool(left_locks), say=say)]
     for run in gone:
         say(f"An earlier Snakemake ({run}) was cut short. This one goes on from there.")
         _wait_for_jobs(run, say)
-        run.discard_unseen_outputs()
     if gone and gone == others:
         for lock in left_locks:
             lock.unlink(missing_ok=True)
         for run in gone:
             shutil.rmtree(run.folder, ignore_errors=True)
-    return bool(gone)
 
 
 def _is_surely_gone(run: RunRecord, *, is_locked: bool, say: Say) -> bool:

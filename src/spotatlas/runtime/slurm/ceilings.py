@@ -2,14 +2,14 @@
 
 import getpass
 import math
+import os
 import re
 from collections.abc import Iterable
 from functools import cache
 from itertools import zip_longest
 from typing import NamedTuple
 
-from spotatlas.runtime.slurm.client import SlurmRefusal, ask, rows_of_accounts
-from spotatlas.runtime.slurm.own_job import OwnJob
+from spotatlas.runtime.slurm.client import SlurmRefusal, ask, rows, rows_of_accounts
 
 Fields = dict[str, str]
 _FOR_ONE_JOB = "maxtres", "maxtrespernode"
@@ -31,6 +31,27 @@ class Placement(NamedTuple):
     partition: str  # or several, between commas
     account: str = ""
     qos: str = ""
+
+
+class OwnJob(NamedTuple):
+    """The Slurm job that Snakemake itself runs in, if any. Its other jobs can never have what that one holds."""
+
+    node: str | None = None
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    resources: str = ""  # as in cpu=1,mem=2G,gres/gpu=1
+
+
+def own_job() -> OwnJob:
+    """Ask before the Slurm plugin starts, as it drops these variables."""
+    if not (job := os.environ.get("SLURM_JOB_ID")):
+        return OwnJob()
+    try:
+        listed = rows("squeue", f"--jobs={job}", "--states=R", "--Format=Partition:|,Account:|,QOS:|,tres-alloc:")
+    except SlurmRefusal:  # a terminal can outlive the job that it began in
+        return OwnJob()
+    return next((OwnJob(os.environ.get("SLURMD_NODENAME"), *row) for row in listed), OwnJob())
 
 
 def _lowest(*ceilings: Ceiling) -> Ceiling:
@@ -137,8 +158,8 @@ def _of_qos(qos: str, own: OwnJob) -> tuple[list[Ceiling], str]:
 
 def _of_account(account: str, own: OwnJob) -> list[Ceiling]:
     listed = _accounts("association", f"user={getpass.getuser()}", f"format=account,maxwall,{','.join(_SCOPES[:3])}")
-    rows = [limits for name, *limits in listed if name == account] or [[""]]
-    each = [_by_scope(own if account == own.account else OwnJob(), *limits) for limits in rows]
+    found = [limits for name, *limits in listed if name == account] or [[""]]
+    each = [_by_scope(own if account == own.account else OwnJob(), *limits) for limits in found]
     return [_highest(scope) for scope in zip(*each, strict=True)]
 
 

@@ -39,6 +39,7 @@ _ADVICE = {
 class QueuedJob(NamedTuple):
     state: str
     reason: str = "None"
+    nodes: str = ""
 
     @property
     def ending(self) -> Ending | None:
@@ -53,8 +54,8 @@ class QueuedJob(NamedTuple):
 
 def queued(name: str) -> dict[str, QueuedJob]:
     """By id, with the jobs that ended a moment ago and those of hidden partitions."""
-    listed = rows("squeue", "--all", "--array", "--states=all", f"--name={name}", "--format=%i|%T|%r")
-    return {job: QueuedJob(state, reason) for job, state, reason, *_ in listed}
+    listed = rows("squeue", "--all", "--array", "--states=all", f"--name={name}", "--format=%i|%N|%T|%r")
+    return {job: QueuedJob(state, reason, nodes) for job, nodes, state, reason, *_ in listed}
 
 
 def is_over(job: str) -> bool:
@@ -72,6 +73,7 @@ class QueueWatch:
         self._name, self._say, self._since = name, say, datetime.now() - timedelta(days=1)
         self._last_said: dict[str, str] = {}
         self._missed: set[str] = set()
+        self.nodes: dict[str, str] = {}  # where each job last ran
 
     def endings(self, jobs: dict[str, str]) -> dict[str, Ending]:
         """Of those that have ended. `jobs` has a title for each id."""
@@ -82,13 +84,14 @@ class QueueWatch:
             return {}
         self._last_said.pop("", None)
         found = self._from_accounts(jobs.keys() - found.keys()) | found
+        self.nodes |= {job: each.nodes for job, each in found.items() if each.nodes not in ("", "None assigned")}
         # One miss may be a job that has not reached the accounts yet.
         missed_before, self._missed = self._missed, jobs.keys() - found.keys()
         endings = dict.fromkeys(self._missed & missed_before, Ending.FORGOTTEN)
         for job in jobs.keys() & found.keys():
             if ending := found[job].ending:
                 endings[job] = ending
-            elif found[job] != QueuedJob("PENDING") and found[job].state != "COMPLETING":
+            elif found[job][:2] != ("PENDING", "None") and found[job].state != "COMPLETING":
                 self.say_once(job, f"Slurm job {job} ({jobs[job]}) {found[job]}")
         return endings
 
@@ -97,8 +100,9 @@ class QueueWatch:
         if not jobs:
             return {}
         which = "--allocations", "--allclusters", f"--name={self._name}", f"--starttime={self._since:%Y-%m-%d}"
-        listed = rows_of_accounts("sacct", *which, "--format=JobID,State")
-        return {job: QueuedJob(state.split()[0]) for job, state in listed}  # as in "CANCELLED by 1001"
+        listed = rows_of_accounts("sacct", *which, "--format=JobID,NodeList,State")
+        # A state may be "CANCELLED by 1001".
+        return {job: QueuedJob(state.split()[0], nodes=nodes) for job, nodes, state in listed}
 
     def say_once(self, topic: str, news: str) -> None:
         if self._last_said.get(topic) != news:

@@ -10,9 +10,8 @@ from spotatlas.config.cluster import Cluster
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import counted
 from spotatlas.runtime.executors import slurm_resources
-from spotatlas.runtime.slurm.ceilings import Ceiling, Placement, ceiling, nodes_of, partitions
+from spotatlas.runtime.slurm.ceilings import Ceiling, Placement, ceiling, nodes_of, own_job, partitions
 from spotatlas.runtime.slurm.client import QUEUE_IS_FULL, SlurmRefusal, ask, rows
-from spotatlas.runtime.slurm.own_job import own_job
 
 SBATCH_OPTIONS = {
     "slurm_account": "account",
