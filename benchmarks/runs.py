@@ -42,7 +42,7 @@ def plan(folder: Path, samples: Path, signatures: pd.DataFrame, **config: Any) -
     write_signatures(signatures, folder / "signatures.csv")
     config |= {
         "samples": str(samples),
-        "reference": {"signatures": str(folder / "signatures.csv")},
+        "reference": {} if "extend" in config.get("mapping", {}) else {"signatures": str(folder / "signatures.csv")},
         "mapping": {"cells_per_spot": 8, "device": "cpu", **config.get("mapping", {})},
     }
     return plan_config(folder, config)

@@ -14,7 +14,9 @@ if not shutil.which("nvidia-smi"):
 def small_disk(request, tmp_path):
     """Of 1 MiB, unless the test gives a size as the fixture's parameter."""
     size = getattr(request, "param", "1m")
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", tmp_path], capture_output=True).returncode:
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", tmp_path], capture_output=True
+    ).returncode:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("mounting a small disk needs root")
     yield tmp_path
     subprocess.run(["umount", "--lazy", tmp_path], check=True)

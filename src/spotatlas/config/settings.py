@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 from spotatlas.config.analysis import Analysis
 from spotatlas.config.base import Count, Group
 from spotatlas.config.cluster import Cluster
+from spotatlas.config.extension import edits, filled_in, fixed_settings
 from spotatlas.config.fitting import Chunking, Mapping, Nuclei
 from spotatlas.config.input_files import Genes, Reference, Spots
 from spotatlas.config.report import Report
@@ -92,10 +93,14 @@ class Settings(Group):
 
 def parse_settings(config: abc.Mapping[str, Any], *, source: str = "config/config.yaml") -> Settings:
     """Validate a config and fill in its defaults."""
+    fixed = fixed_settings(config)
     try:
-        return Settings.model_validate({"reference": None, "mapping": None, **config})
+        settings = Settings.model_validate({"reference": None, "mapping": None, **filled_in(config, fixed)})
     except ValidationError as invalid:
         raise UserError(*(f"{source}: {_explain(error)}" for error in invalid.errors())) from None
+    if problems := edits(settings.model_dump(), fixed):
+        raise UserError(*(f"{source}: {problem}" for problem in problems))
+    return settings
 
 
 def _explain(error: ErrorDetails) -> str:

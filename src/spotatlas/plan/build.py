@@ -19,7 +19,7 @@ from spotatlas.inputs.genes.matching import GeneMatch, match_genes
 from spotatlas.plan import costs
 from spotatlas.plan.budget import Budget, fewest_chunks
 from spotatlas.plan.chunks import assign_chunks, assign_seams
-from spotatlas.plan.extension import extension_warnings, finished_chunks, match_finished_genes
+from spotatlas.plan.extension import extension_warnings, finished_chunks, match_finished_genes, refuse_new_priors
 from spotatlas.plan.fingerprints import add_fingerprints
 from spotatlas.plan.nuclei import match_nuclei
 from spotatlas.plan.plausibility import plausibility_warnings
@@ -56,6 +56,7 @@ def plan_chunks(
     """`summary` holds the reference's, unless the signatures are given."""
     extended = AtlasFile(mapping.extend) if mapping.extend else None
     if extended:
+        refuse_new_priors(extended, by_section(sheet))
         overview = ReferenceOverview.of_table(str(mapping.extend), extended.signatures, extended.signature_origin)
     elif reference.signatures:
         overview = ReferenceOverview.of_given(reference)

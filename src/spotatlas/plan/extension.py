@@ -40,6 +40,25 @@ def finished_chunks(extended: AtlasFile, spots: pd.DataFrame) -> pd.Series:
     return spots[key].merge(before, on=key, how="left")["chunk"].fillna("").set_axis(spots.index)
 
 
+def refuse_new_priors(extended: AtlasFile, sheet: pd.DataFrame) -> None:
+    """Those that the sheet gives to a section that is not fitted again."""
+    alphas = {
+        section: alpha
+        for model in extended.models
+        for section, alpha in zip(model.sections, model.training.detection_alpha, strict=True)
+    }
+    cells = extended.obs.reindex(columns=["section", "cells_per_spot"]).drop_duplicates("section").set_index("section")
+    before = cells.rename(index=str).astype(float).assign(detection_alpha=pd.Series(alphas))
+    now = sheet.reindex(index=before.index, columns=before.columns).astype(float)
+    if problems := [
+        f"The sample sheet gives {listing(changed)} another {column} than {extended.path} was fitted with. Empty "
+        "those cells, or unset mapping.extend to fit all afresh."
+        for column in before
+        if len(changed := now.index[now[column].notna() & (now[column] != before[column])])
+    ]:
+        raise UserError(*problems)
+
+
 def extension_warnings(extended: AtlasFile, spots: pd.DataFrame) -> list[str]:
     key, warnings = ["section", "barcode"], []
     if absent := pd.Index(list(extended.sections)).difference(spots["section"].unique(), sort=False).tolist():

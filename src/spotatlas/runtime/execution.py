@@ -27,11 +27,19 @@ _RECORDS = Path(".snakemake")
 
 @contextmanager
 def without_traceback() -> Iterator[None]:
-    """Snakemake shows only its own errors as plain messages."""
+    """Snakemake would print the message among lines of code."""
     try:
         yield
     except UserError as error:
-        raise WorkflowError(str(error)) from None
+        message = str(error)
+
+        def alone(record: logging.LogRecord) -> bool:
+            if hasattr(record, "exception") and message.partition("\n")[0] in record.msg:
+                record.msg = message
+            return True
+
+        logger.addFilter(alone)
+        raise WorkflowError(message) from None
 
 
 def adapt_execution(workflow: Any, requests: Requests) -> None:
@@ -60,12 +68,12 @@ def adapt_execution(workflow: Any, requests: Requests) -> None:
             return execute(executor_plugin=executor_plugin, **arguments)
 
     workflow.execute = adapted
+    logging.raiseExceptions = False  # on a full disk, each line of Snakemake's log would print a traceback
     atexit.register(gc.freeze)  # as `job` does for a script: it shortens Snakemake's exit
 
 
 def _begin_run(stack: ExitStack, workflow: Any, requests: Requests, plugin: Any) -> Any:
     """Return the executor's plugin to use."""
-    logging.raiseExceptions = False  # on a full disk, each line of Snakemake's log would print a traceback
     stack.enter_context(without_traceback())
     if plugin.name != "touch":
         stack.enter_context(reporting(workflow, is_local=plugin.name == "local"))
