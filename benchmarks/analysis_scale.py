@@ -60,7 +60,10 @@ print(f"{sys.argv[2]}: {wall:.0f} s, {cpu:.0f} s of CPU, {peak / 2**20:.2f} GiB"
 
 donors = np.arange(options.sections) // 2
 sheet = runs.write_sheet(folder, map(reordered, range(options.sections)), donor=donors, condition=donors % 2)
-runs.plan(folder, sheet, tissue.signatures, mapping={"priors": "cell2location"}, chunking={"memory_gb": 9})
+analysis = {"compare": "condition", "donor": "donor"} if options.sections > 1 else {}
+runs.plan(
+    folder, sheet, tissue.signatures, mapping={"priors": "cell2location"}, chunking={"memory_gb": 9}, analysis=analysis
+)
 runs.fill_in(folder, truth, pd.Series(tissue.platform, tissue.signatures.index))
 for stage in ("plan", "merge", "examine", "analyse", "export_tables", "report"):  # `plan` includes the ingest
     subprocess.run([sys.executable, "-c", JOB, folder, stage], check=True)

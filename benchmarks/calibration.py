@@ -1,12 +1,12 @@
 """How often the statistics find what is not there, and miss what is.
 
-Name the parts to run, or none for all. `fitted` and `breast` train a model, and the others do not.
+Name the parts to run, or none for all. `fitted`, `fitted_depth` and `breast` train a model, and the others do not.
 """
 
 import argparse
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -19,19 +19,23 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks import runs, scenarios
 from benchmarks.harness import WORK
 from benchmarks.studies import LAYOUTS, Layout, Study, neighbours_of, patches, ringed
+from spotatlas.analysis.areas import Areas
 from spotatlas.analysis.compare import compare
-from spotatlas.analysis.composition import describe_sections, section_means
+from spotatlas.analysis.composition import describe_sections
 from spotatlas.analysis.design import read_design
-from spotatlas.analysis.expression.differential import compare_genes, differential_expression
+from spotatlas.analysis.expression.differential import compare_genes
 from spotatlas.analysis.expression.expression_file import estimate_sections
+from spotatlas.analysis.findings import Findings, run_statistics
 from spotatlas.analysis.patterns import find_regions
 from spotatlas.analysis.spatial.neighbours import Neighbours
 from spotatlas.analysis.spatial.niches import find_niches
+from spotatlas.analysis.spots import Spots
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis
-from spotatlas.store.sections import SectionStore
 
 GENE_STUDY = Study(0, n_genes=600, side=14, n_raised=15)
+DEPTH_STUDY = Study(0, Layout(6, 6), n_types=10, n_genes=400, treated_depth=0.2, rarest=0.03)
+LABEL_STUDY = Study(0, Layout(4, 4), n_types=8, side=14, has_labels=True)
 
 
 def found(table: pd.DataFrame) -> pd.DataFrame:
@@ -68,12 +72,56 @@ def null(n_studies: int) -> None:
 
 def tripled(n_studies: int) -> None:
     for n_donors in (4, 6):
-        studies = Study(0, Layout(n_donors, n_donors), n_types=10, n_genes=1, side=6, type_folds=(3,))
+        studies = Study(0, Layout(n_donors, n_donors), n_types=10, side=6, type_folds=(3,))
         table = pd.concat(each.composition() for each in studies.repeated(n_studies))
         rates = (table["p_adjusted"] < 0.05).groupby(table["cell_type"] == "Type 01").mean()
         print(
             f"{n_donors} donors a side: the tripled type is found in {rates[True]:.1%}, another in {rates[False]:.1%}"
         )
+
+
+def depth(n_studies: int, find: Callable[[Study], Findings] = Study.findings) -> None:
+    """The treated have a fifth of the depth."""
+    number = max(1, n_studies // 5)
+    for name, layout in {"unpaired": Layout(6, 6), "paired": Layout(6, 6, is_paired=True)}.items():
+        null = map(find, replace(DEPTH_STUDY, layout=layout).repeated(number))
+        tables = ((each.comparisons, each.genes.tested, each.neighbour_comparisons) for each in null)
+        print_false_studies(f"a fifth of the depth, {name}", tables)
+    tripled = map(find, replace(DEPTH_STUDY, type_folds=(1, 1, 1, 3)).repeated(max(1, number // 4)))
+    hits = ["Type 04" in set(found(each.comparisons)["cell_type"]) for each in tripled]
+    print(f"  a tripled type is found in {sum(hits)} of {len(hits)}", flush=True)
+
+
+def fitted_depth(n_studies: int) -> None:
+    """The same with real fits."""
+    depth(n_studies, _fitted_findings)
+
+
+def labels(n_studies: int) -> None:
+    """Labels against each other, and trends over distance."""
+    for name, study in {"8 donors": LABEL_STUDY, "3 donors": replace(LABEL_STUDY, layout=Layout(2, 1))}.items():
+        reports = np.array(
+            [
+                [len(found(table)) > 0 for table in (each.label_comparisons(), each.by_distance())]
+                for each in study.repeated(n_studies)
+            ]
+        )
+        pairs, trends = reports.mean(axis=0)
+        print(
+            f"{name}: of {n_studies} studies, {pairs:.1%} report a difference between labels, {trends:.1%} a trend "
+            f"over distance, and {reports.any(axis=1).mean():.1%} either",
+            flush=True,
+        )
+    planted = {
+        "a type that is doubled in the tumour": ({"tumour_fold": 2}, Study.label_comparisons, "Type 01"),
+        "a type that falls by a quarter every 100 micrometres": ({"gradient": 0.75}, Study.by_distance, "Type 02"),
+    }
+    for name, (changes, test, wanted) in planted.items():
+        types = [
+            set(found(test(each))["cell_type"]) for each in replace(LABEL_STUDY, **changes).repeated(n_studies // 4)
+        ]
+        n_right, n_wrong = sum(wanted in own for own in types), sum(bool(own - {wanted}) for own in types)
+        print(f"{name}: found in {n_right} of {len(types)} studies, and another type in {n_wrong}", flush=True)
 
 
 def genes(n_studies: int) -> None:
@@ -94,15 +142,16 @@ def fitted(_: int) -> None:
         "one type tripled, donors alike": replace(GENE_STUDY, seed=2, gene_spread=0.02, n_raised=0, type_folds=(3,)),
     }
     for name, study in cases.items():
-        folder = WORK / f"calibration/{study.seed}"
-        shutil.rmtree(folder, ignore_errors=True)
-        sheet = runs.write_sheet(folder, study.sections().items())
-        runs.plan(folder, sheet, study.tissue.signatures)
-        atlas, store = _opened(runs.fit(folder) / "results")
-        tested = differential_expression(atlas, store, study.design.testable, folder).tested
-        print_genes(f"{name}, fitted", [(study, tested)])
-        types = found(compare(section_means(atlas, "proportions"), study.design))["cell_type"]
-        print(f"  types found: {list(types)}")
+        findings = _fitted_findings(study)
+        print_genes(f"{name}, fitted", [(study, findings.genes.tested)])
+        print(f"  types found: {list(found(findings.comparisons)['cell_type'])}")
+
+
+def _fitted_findings(study: Study) -> Findings:
+    folder = WORK / "calibration/fitted"
+    shutil.rmtree(folder, ignore_errors=True)
+    runs.plan(folder, runs.write_sheet(folder, study.sections().items()), study.tissue.signatures)
+    return run_statistics(_opened(runs.fit(folder))[1], study.design, folder)
 
 
 def neighbours(n_studies: int) -> None:
@@ -127,19 +176,18 @@ def breast(_: int) -> None:
         mapping = {"cells_per_spot": run.settings.mapping.cells_per_spot, "max_steps": 300}
         runs.plan(folder, Path(run.settings.samples), run.planned().signatures, mapping=mapping)
         runs.fit(folder)
-    atlas, store = _opened(folder / "results")
-    sections, shares, proportions = (
-        describe_sections(atlas),
-        section_means(atlas, "proportions"),
-        atlas.values("proportions"),
-    )
+    atlas, spots = _opened(folder)
+    sections, shares, proportions = describe_sections(atlas), Areas(spots), spots.proportions
     first, *others = sections["patient"].unique()
     halves = (sections["patient"].isin([first, *three]) for three in combinations(others, 3))
     analysis = Analysis(compare=["half"], donor="patient", paired=False)
     designs = [read_design(analysis, sections.assign(half=half)) for half in halves]
-    pairs = Neighbours.measure(atlas.values("cells"), atlas.coordinates, atlas.sections, atlas.cell_types)
+    cells, places = (
+        {name: own[rows] for name, rows in atlas.sections.items()} for own in (spots.cells, spots.coordinates)
+    )
+    pairs = Neighbours.measure(cells, places, atlas.cell_types, atlas.self_test)
     with h5py.File(folder / "expression.h5", "w") as file:
-        expression = estimate_sections(file, atlas, store, list(atlas.sections))
+        expression = estimate_sections(file, spots, list(atlas.sections))
         tables = [
             (compare(shares, each), compare_genes(expression, each.testable).tested, pairs.between(each.testable))
             for each in designs
@@ -161,12 +209,15 @@ def breast(_: int) -> None:
         )
 
 
-def _opened(results: Path) -> tuple[AtlasFile, SectionStore]:
-    return AtlasFile(results / "atlas.h5ad"), SectionStore(results / "work/sections/index.json")
+def _opened(folder: Path) -> tuple[AtlasFile, Spots]:
+    atlas, planned = AtlasFile(folder / "results/atlas.h5ad"), runs.load(folder)
+    return atlas, Spots.read(atlas, planned.store, planned.selection, {})
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (null, tripled, genes, neighbours, fitted, breast)}
+    parts = {
+        part.__name__: part for part in (null, tripled, depth, labels, genes, neighbours, fitted, fitted_depth, breast)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--studies", type=int, default=200)

@@ -83,8 +83,9 @@ def borrow_answers(tissue: Tissue, folder: Path) -> None:
     small.analyse()
     answers = read_json(small.results / "work/answers.json")
     dominant = AtlasFile(folder / "results/atlas.h5ad").values("proportions").argmax(axis=1)
-    for name in ("regions", "niches"):
-        answers[name] = (1 + np.unique(dominant, return_inverse=True)[1] % max(answers[name])).tolist()
+    with np.load(small.results / "work/spot_answers.npz") as borrowed:
+        maps = {name: 1 + np.unique(dominant, return_inverse=True)[1] % own.max() for name, own in borrowed.items()}
+    np.savez(folder / "results/work/spot_answers.npz", **maps)
     write_json(folder / "results/work/answers.json", answers)
 
 

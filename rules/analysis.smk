@@ -5,9 +5,11 @@ rule analyse:
         "results/plan.txt",
         atlas="results/atlas.h5ad",
         sections="results/work/sections/index.json",
+        selection="results/work/selection.npz",
     output:
         proportions="results/tables/proportions.csv",
         cells="results/tables/cells.csv",
+        group_proportions="results/tables/group_proportions.csv",
         regions="results/tables/regions.csv",
         region_composition="results/tables/region_composition.csv",
         colocation="results/tables/colocation.csv",
@@ -16,6 +18,8 @@ rule analyse:
         comparisons="results/tables/comparisons.csv",
         comparisons_within="results/tables/comparisons_within.csv",
         by_annotation="results/tables/by_annotation.csv",
+        label_comparisons="results/tables/label_comparisons.csv",
+        by_distance="results/tables/by_distance.csv",
         differential_expression="results/tables/differential_expression.csv",
         genes_not_tested="results/tables/genes_not_tested.csv",
         neighbours="results/tables/neighbours.csv",
@@ -25,6 +29,7 @@ rule analyse:
         niche_composition="results/tables/niche_composition.csv",
         loupe=directory("results/tables/loupe"),
         answers="results/work/answers.json",
+        spot_answers="results/work/spot_answers.npz",
     log:
         "logs/analyse.log",
     benchmark:
@@ -35,6 +40,6 @@ rule analyse:
     resources:
         **cpu_job(atlas_gib, minutes=120),
     params:
-        settings=declare(analysis=settings.analysis, seed=settings.seed),
+        settings=declare(analysis=settings.analysis, seed=settings.seed, pitch_um=settings.spots.pitch_um),
     script:
         "../scripts/analyse.py"

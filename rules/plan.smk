@@ -58,7 +58,13 @@ checkpoint describe_plan:
     resources:
         **cpu_job(2, minutes=30),
     params:
-        settings=declare(samples=settings.samples, sheet=given.sheet, analysis=settings.analysis, shown=settings.report),
+        settings=declare(
+            samples=settings.samples,
+            sheet=given.sheet,
+            analysis=settings.analysis,
+            shown=settings.report,
+            pitch_um=settings.spots.pitch_um,
+        ),
     script:
         "../scripts/describe_plan.py"
 

@@ -8,6 +8,7 @@ rule report:
         **PLANNED,
         qc="results/qc.json",
         answers="results/work/answers.json",
+        spot_answers="results/work/spot_answers.npz",
         unexplained="results/work/unexplained.npy",
     output:
         page=report("results/report.html", category="Atlas"),

@@ -1,4 +1,4 @@
-from spotatlas.analysis.exports import analyse
+from spotatlas.analysis.analyse import analyse
 from spotatlas.runtime.jobs import job
 
 with job(snakemake.log[0]):

@@ -1,10 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 from spotatlas.analysis.column_values import labels
 from spotatlas.analysis.design import read_design
-from spotatlas.analysis.design_text import describe_design, design_warnings
+from spotatlas.analysis.design_text import describe_design, design_warnings, plan_notes, why_untested
 from spotatlas.config import Analysis
 from spotatlas.core.errors import UserError
 
@@ -13,6 +14,8 @@ GENOTYPES = ["WT"] * 3 + ["KO"] * 3
 
 def design_of(columns, **settings):
     table = pd.DataFrame({"assay": "default"} | columns)
+    usual = {"compare": [name for name in ("genotype", "diet", "dose", "time") if name in columns]}
+    settings = usual | {"donor": "donor" if "donor" in columns else None} | settings
     return read_design(Analysis(**settings), table.set_axis([f"S{number}" for number in table.index]))
 
 
@@ -20,29 +23,33 @@ def warned(design):
     return "\n".join(design_warnings(design))
 
 
-def test_mice_numbered_within_each_genotype_are_unpaired_once_declared_and_a_warning_until_then():
+def test_mice_numbered_within_each_genotype_are_not_tested_until_the_pairing_is_declared():
     columns = {"mouse": [1, 2, 3] * 2, "genotype": GENOTYPES}
-    guessed, declared = design_of(columns, donor="mouse"), design_of(columns, donor="mouse", paired=False)
-    assert guessed.contrasts[0].test == "paired t"
-    assert "guessed to be paired for 'genotype'" in warned(guessed)
+    undeclared, declared = design_of(columns, donor="mouse"), design_of(columns, donor="mouse", paired=False)
+    assert not undeclared.testable
+    assert "analysis.paired does not say" in why_untested(undeclared)
     assert (declared.contrasts[0].test, declared.individuals.nunique(), warned(declared)) == ("Welch's t", 6, "")
     assert "genotype, 'KO' against 'WT': 3 against 3 replicates, unpaired, from 6 sections." in describe_design(
         declared
     )
 
 
-@pytest.mark.parametrize("header", ["patient_code", "Patient No.", "DONOR", "mouse-id"])
-def test_a_column_that_is_named_like_a_donor_is_taken_for_it_with_a_warning(header):
-    design = design_of({header: list("aabbccdd"), "state": list("xxxxyyyy")})
-    assert [each.sizes for each in design.contrasts] == [(2, 2)]
-    assert f"'{header}' was guessed to name the donor" in warned(design)
-
-
-def test_sections_are_never_replicates_silently():
-    columns = {"pig": list("aabbccdd"), "patient_sex": list("mmffmmff"), "state": list("xxxxyyyy")}
-    assert "each section counts as a replicate" in warned(design_of(columns))
-    assert "Sections share values of 'pig'." in warned(design_of(columns))
+def test_no_column_is_taken_for_the_condition_or_the_donor():
+    columns = {"patient": list("aabbccdd"), "state": list("xxxxyyyy")}
+    assert not design_of(columns).contrasts
+    assert why_untested(design_of(columns)).startswith("Nothing was tested")
+    assert not design_of(columns, compare="state").testable
     assert warned(design_of(columns, donor="section", compare="state")) == ""
+
+
+def test_the_plans_lines_can_be_pasted_once_the_capitals_are_filled_in():
+    columns = {"case id": list("aabbccdd"), "state: #1": list("xxxxyyyy"), "batch": list("ppppqqqq")}
+    *_, start, compare, donor, paired, offered = plan_notes(design_of(columns, compare="state: #1"))
+    lines = "\n".join([start, compare, donor.replace("COLUMN", "case id"), paired.replace("TRUE_OR_FALSE", "false")])
+    design = design_of(columns, **yaml.safe_load(lines)["analysis"])
+    assert [each.sizes for each in design.testable] == [(2, 2)]
+    assert "'case id'" in offered
+    assert plan_notes(design) == ["state: #1, 'y' against 'x': the sections are split in the same way by 'batch'."]
 
 
 @pytest.mark.parametrize("gap", ["NA", "n/a", "#N/A", "NaN", "Unknown", "?", "#VALUE!", "", None, np.nan])
@@ -87,7 +94,7 @@ def test_a_paired_study_without_pairs_says_who_was_left_out():
 
 
 def test_a_dose_in_single_precision_reads_as_it_was_typed():
-    design = design_of({"dose": np.float32([0.3, 0.3, 0.1, 0.1])}, controls=["0.1"])
+    design = design_of({"dose": np.float32([0.3, 0.3, 0.1, 0.1])}, donor="section", controls=["0.1"])
     assert [(each.condition, each.control) for each in design.contrasts] == [("0.3", "0.1")]
 
 
@@ -114,7 +121,7 @@ def test_ages_are_a_trend_and_doses_are_also_groups():
     ("other", "settings", "message", "n_testable"),
     [
         ({"batch": list("aaabbb")}, {"covariates": "batch"}, "'genotype' is confounded with 'batch'", 0),
-        ({"batch": list("aaabbb")}, {}, "confounded with 'batch', which splits the sections in the same way", 1),
+        ({"batch": list("aaabbb")}, {}, "confounded with a column that plan.txt names, which splits the", 1),
         ({"age": [20, 25, 31, 60, 66, 58]}, {"covariates": "age"}, "partly confounded with 'age'", 1),
         ({"assay": ["FFPE"] * 3 + ["HD"] * 3}, {}, "'genotype' is confounded with the assay", 0),
         ({"age": [20, 25, 31, 60, 66, ">90"]}, {"covariates": "age"}, "not as a quantity, because it holds '>90'", 0),

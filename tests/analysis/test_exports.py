@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from benchmarks import runs, scenarios
-from spotatlas.analysis.exports import loupe_names
+from spotatlas.analysis.loupe import loupe_names
 from spotatlas.cli.simulate import make_section, make_tissue
 from tests.project import Project
 
@@ -45,7 +45,7 @@ def test_in_one_file_the_conditions_are_the_columns_that_are_constant_within_a_s
         tmp_path / "all.h5ad",
         tissue.signatures,
         mapping={"priors": "cell2location"},
-        analysis={"donor": "pig"},
+        analysis={"donor": "pig", "compare": ["diet", "is_treated"]},
     )
     truth = {name: section.obsm["truth"].add_suffix(f"-{name}", axis=0) for name, section in sections.items()}
     results = runs.finish(runs.fill_in(tmp_path, truth, pd.Series(tissue.platform, tissue.signatures.index)))
@@ -63,7 +63,9 @@ def test_loupe_files_keep_plain_names_and_never_leave_their_folder():
 
 @pytest.mark.slow
 def test_an_analysis_option_repeats_only_the_tables_and_the_report(tmp_path):
-    project = Project(tmp_path).configure(mapping={"max_steps": 10})
+    project = Project(tmp_path).configure(
+        mapping={"max_steps": 10}, analysis={"compare": "condition", "donor": "section"}
+    )
     for number, condition in enumerate("abab"):
         project.add_section(f"S{number}", 9, condition=condition)
     project.run("all")

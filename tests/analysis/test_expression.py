@@ -1,10 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 
 from benchmarks.studies import LAYOUTS, Layout, Study
-from spotatlas.analysis.expression.filled_genes import GeneSightings
 from spotatlas.analysis.expression.gene_list import GeneList
 from spotatlas.analysis.expression.moderation import moderated_fit
 from spotatlas.analysis.expression.section_expression import estimate_expression
@@ -71,16 +72,28 @@ def test_every_gene_of_every_type_is_either_tested_or_has_a_reason():
     assert tested["share_of_counts"].min() >= 0.2
 
 
-def test_the_markers_of_a_type_that_some_sections_lack_are_not_taken_for_filled_genes():
-    rng, sightings = np.random.default_rng(0), GeneSightings(4, 300)
-    levels = rng.gamma(5, 0.1, (4, 300))
-    levels[1:, :50] = 0
-    for number in range(4):
-        abundance = rng.gamma(0.7, 3, (200, 4)) * [number % 2, 1, 1, 1]
-        counts = rng.poisson(abundance @ levels)
-        counts[:, 280:] *= number != 3
-        sightings.add(str(number), estimate_expression(abundance, [sparse.csr_matrix(counts)]), np.arange(300), 200)
-    assert [list(np.flatnonzero(own)) for own in sightings.filled().values()] == [[], [], [], list(range(280, 300))]
+@pytest.mark.parametrize(("n_sections", "reason"), [(4, "no count in a group"), (3, "no count in a section")])
+def test_a_few_genes_that_were_filled_with_zeros_get_no_p_value(n_sections, reason):
+    study = Study(0, side=14)
+    filled, thinner = study.levels.iloc[:, 0].nlargest(8).index, study.spots.thinner
+
+    def blocks(section, rows):
+        kept = ~study.levels.index.isin(filled) | (section not in study.sheet.index[-n_sections:])
+        return [sparse.csr_matrix(block.toarray() * kept) for block in thinner.blocks(section, rows)]
+
+    vars(study)["spots"] = replace(study.spots, thinner=replace(thinner, blocks=blocks))
+    tested, untested = study.genes()
+    assert tested["p_adjusted"].min() > 0.05
+    assert set(untested["gene"][untested[0] == reason]) == set(filled)
+
+
+def test_an_unknown_populations_genes_are_not_credited_to_a_known_type():
+    study = Study(0, n_genes=600, side=14, type_folds=(1, 1, 1, 1, 1, 60), rarest=0.1, gene_spread=0.05, n_unknown=1)
+    blind = replace(study)
+    vars(blind)["spots"] = replace(study.spots, signal=study.spots.signal[:, :-1])
+    is_found = [(each.genes().tested["p_adjusted"] < 0.05).sum() for each in (study, blind)]
+    assert is_found[0] == 0
+    assert is_found[1] >= 5
 
 
 def test_a_gene_is_the_same_however_a_section_spells_it():

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.studies import Study, hexagonal_grid, neighbours_of, patches, ringed
+from benchmarks.studies import Layout, Study, hexagonal_grid, neighbours_of, patches, ringed
 from spotatlas.analysis.spatial.adjacency import touching_spots
 from spotatlas.analysis.spatial.neighbours import Neighbours
 from spotatlas.analysis.spatial.niches import find_niches
@@ -37,6 +37,29 @@ def test_types_that_share_their_patches_are_neighbours():
     assert set(summary["cell_type"] + summary["neighbour"]) == {"T0T1", "T1T0"}
 
 
+def _found_pairs(sections, self_test=None):
+    found = neighbours_of(sections, self_test)
+    summary = found.over_donors(found.p_value.index.to_series()).query("p_adjusted < 0.05")
+    return set(summary["cell_type"] + summary["neighbour"])
+
+
+def test_a_sure_but_slight_enrichment_is_no_finding(monkeypatch):
+    rng = np.random.default_rng(0)
+    sections = [rng.gamma(200 * np.exp(0.1 * patches(rng, SIDE, 3, 2)[:, [0, 0, 1, 2]])) for _ in range(6)]
+    assert not _found_pairs(sections)
+    monkeypatch.setattr("spotatlas.analysis.spatial.neighbours._LEAST", 1e-9)
+    assert _found_pairs(sections) == {"T0T1", "T1T0"}
+
+
+def test_types_that_are_taken_for_each_other_are_no_neighbours():
+    rng, leak = np.random.default_rng(0), np.eye(4)
+    leak[:2, :2] = [[0.6, 0.4], [0.4, 0.6]]
+    sections = [rng.gamma(5 * np.exp(patches(rng, SIDE, 4, 2))) @ leak for _ in range(6)]
+    self_test = pd.DataFrame({"cell_type": ["T0", "T1", "T2", "T3"], "confusion": [0.4, 0.4, 0, 0]})
+    assert _found_pairs(sections) == {"T0T1", "T1T0"}
+    assert not _found_pairs(sections, self_test)
+
+
 @pytest.mark.parametrize("width", [1.5, 6])
 @pytest.mark.parametrize("powers", [0, 1, [0, 0, 0, 3]], ids=["plain", "uneven density", "one type crowds out"])
 def test_independent_patches_are_no_neighbours(width, powers):
@@ -48,20 +71,20 @@ def test_independent_patches_are_no_neighbours(width, powers):
 
 
 def test_a_new_arrangement_differs_between_conditions_and_a_new_amount_does_not():
-    rng, contrasts = np.random.default_rng(0), Study(0).design.testable
-    rearranged = neighbours_of([ringed(rng, SIDE, is_ring=number >= 4) for number in range(8)]).between(contrasts)
+    rng, contrasts = np.random.default_rng(0), Study(0, Layout(6, 6)).design.testable
+    rearranged = neighbours_of([ringed(rng, SIDE, is_ring=number >= 6) for number in range(12)]).between(contrasts)
     ring = rearranged.set_index(["cell_type", "neighbour"]).loc[("T0", "T1")]
     assert (ring["p_adjusted"] < 0.05, ring["ci_low"] > 0) == (True, True)
 
     cells = ringed(rng, SIDE, is_ring=True)
-    amounts = [cells * rng.lognormal(0, 0.1, cells.shape) * [1, 1 + 4 * (number >= 4), 1, 1] for number in range(8)]
+    amounts = [cells * rng.lognormal(0, 0.1, cells.shape) * [1, 1 + 4 * (number >= 6), 1, 1] for number in range(12)]
     assert neighbours_of(amounts).between(contrasts)["p_adjusted"].min() > 0.05
 
 
 @pytest.mark.parametrize("coordinates", [np.zeros((100, 2)), hexagonal_grid(3)])
 def test_a_section_that_cannot_tell_has_no_p_value(coordinates):
     cells = np.random.default_rng(0).gamma(1, 1, (len(coordinates), 3))
-    found = Neighbours.measure(cells, coordinates, {"S": slice(None)}, list("abc"))
+    found = Neighbours.measure({"S": cells}, {"S": coordinates}, list("abc"))
     assert found.by_section()["p_value"].isna().tolist() == [True] * 6
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
+from spotatlas.analysis.limits import CLUSTERED_SPOTS
 from spotatlas.analysis.patterns import find_colocation, find_regions
-from spotatlas.analysis.sizes import CLUSTERED_SPOTS
 
 
 def niches(n_spots):

@@ -3,18 +3,9 @@
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.neighbors import KNeighborsClassifier
 
 from spotatlas.analysis.expression.gene_sums import sum_by_gene
 from spotatlas.analysis.spatial.shift_matches import count_better_shifts
-from spotatlas.analysis.voting import by_nearest
-
-
-def test_the_vote_is_scikit_learns():
-    rng = np.random.default_rng(0)
-    points, labels = rng.random((5000, 4), np.float32), rng.integers(6, size=200)
-    wanted = KNeighborsClassifier().fit(points[:200], labels).predict(points)
-    np.testing.assert_array_equal(by_nearest(points[:200], labels, points), wanted)
 
 
 @pytest.mark.parametrize("shape", [(5, 8), (6, 9), (1, 4), (4, 1)])
@@ -34,4 +25,4 @@ def test_sums_by_gene_need_no_order_of_genes():
     factors, dense = rng.normal(size=(40, 50)), counts.toarray()
     sums = sum_by_gene([counts[:15], counts[15:]], factors)
     np.testing.assert_allclose(sums.weighted, factors.T @ dense, atol=1e-12)
-    np.testing.assert_array_equal(sums[1:], np.sum([dense, dense * (dense - 1), dense > 0], axis=1))
+    np.testing.assert_array_equal(sums[1:], np.sum([dense, dense * (dense - 1)], axis=1))

@@ -1,18 +1,33 @@
-"""The spots' own labels, such as a pathologist's: what each is made of, and which types mark it."""
+"""The spots' own labels, such as a pathologist's, as the config names them."""
 
 import re
+from collections.abc import Iterable
 
-import numpy as np
 import pandas as pd
 
-from spotatlas.analysis.column_values import find_column, labels
+from spotatlas.analysis.column_values import find_column, find_value, labels
+from spotatlas.config import Analysis
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices
 
-COLUMNS = ["label", "cell_type", "proportion", "auc", "auc_within_sections", "n_spots", "n_sections"]
-LEAST_SPOTS = 5  # of a label in a section, for that section to have a composition there
-_MOST_LABELS = 50
+MOST_LABELS = 50
 _NO_LABEL = re.compile(r"(un|not[ _]?)(labell?ed|annotated|assigned)", re.IGNORECASE)
+
+
+def clustering_named(within: str | None) -> str | None:
+    """`regions` or `niches`, if `within` can mean one of the analysis's own clusterings."""
+    return find_column(f"{within.lower().removesuffix('s')}s", ["regions", "niches"]) if within else None
+
+
+def cluster_label(clustering: str, number: object) -> str:
+    return f"{clustering.removesuffix('s').title()} {number}"
+
+
+def own_labels(within: str | None, obs: pd.DataFrame) -> pd.Series | None:
+    """The user's label of each spot, NaN where it has none. None if `within` is not set, or means our own clusters."""
+    if not within or (clustering_named(within) and not find_column(within, obs.columns)):
+        return None
+    return spot_labels(label_column(within, obs, obs["section"]))
 
 
 def label_column(within: str, obs: pd.DataFrame, section: pd.Series) -> pd.Series:
@@ -33,47 +48,21 @@ def spot_labels(column: pd.Series) -> pd.Series:
     """NaN for a spot that has none."""
     found = labels(column)
     found = found.mask(found.isin([name for name in found.dropna().unique() if _NO_LABEL.fullmatch(name)]))
-    if not 1 <= found.nunique() <= _MOST_LABELS:
+    if not 1 <= found.nunique() <= MOST_LABELS:
         raise UserError(
             f"config/config.yaml: analysis.within names '{column.name}', which has {found.nunique():,} different "
-            f"labels. Name a column that sorts the spots into at most {_MOST_LABELS} kinds."
+            f"labels. Name a column that sorts the spots into at most {MOST_LABELS} kinds."
         )
     return found
 
 
-def describe_labels(proportions: pd.DataFrame, label: pd.Series, section: pd.Series) -> pd.DataFrame:
-    """A row for each label and type. All three arguments have a row for each spot."""
-    given = label.notna().to_numpy()
-    codes, names = pd.factorize(label[given], sort=True)
-    values, sections = proportions[given], section[given].to_numpy()
-    pooled = _auc(values.to_numpy(), codes, len(names))
-    rows = values.groupby(sections).indices.values()
-    by_section = pd.concat(_auc(values.iloc[own].to_numpy(), codes[own], len(names), LEAST_SPOTS) for own in rows)
-    n_types = proportions.shape[1]
-    return pd.DataFrame(
-        {
-            "label": np.repeat(names, n_types),
-            "cell_type": np.tile(proportions.columns, len(names)),
-            "proportion": values.groupby(codes).mean().to_numpy().ravel(),
-            "auc": pooled.to_numpy().ravel(),
-            "auc_within_sections": by_section.groupby(level=0).mean().to_numpy().ravel(),
-            "n_spots": np.repeat(np.bincount(codes), n_types),
-            "n_sections": np.repeat(pd.Series(sections).groupby(codes).nunique().to_numpy(), n_types),
-        }
+def find_area(analysis: Analysis, label_names: Iterable[str], types: Iterable[str]) -> str:
+    """What `distance_to` names, as it is spelt among the labels or, failing that, the types."""
+    wanted, names = str(analysis.distance_to), [*label_names, *types]
+    numbered = cluster_label(str(clustering_named(analysis.within)), wanted)  # 2 for Niche 2
+    if found := find_value(wanted, names) or find_value(numbered, names):
+        return found
+    raise UserError(
+        f"config/config.yaml: analysis.distance_to names '{wanted}', which is neither a label of analysis.within nor a "
+        f"cell type. {choices(wanted, names)}"
     )
-
-
-def _auc(values: np.ndarray, codes: np.ndarray, n_labels: int, least: int = 1) -> pd.DataFrame:
-    """Labels x types: the chance that a spot with the label has more of the type than a spot with another."""
-    inside = np.bincount(codes, minlength=n_labels)
-    outside = len(codes) - inside
-    ranks = np.column_stack([np.bincount(codes, pd.Series(column).rank(), n_labels) for column in values.T])
-    pairs = np.where(np.minimum(inside, outside) >= least, inside * outside, np.nan)
-    return pd.DataFrame((ranks - (inside * (inside + 1) / 2)[:, None]) / pairs[:, None])
-
-
-def label_means(proportions: pd.DataFrame, label: pd.Series, section: pd.Series) -> dict[str, pd.DataFrame]:
-    """For each label, sections x types: the composition of the section's spots that have it."""
-    groups = proportions.groupby([label.to_numpy(), section.to_numpy(object)])
-    means = groups.mean()[groups.size() >= LEAST_SPOTS]
-    return {str(name): table.droplevel(0) for name, table in means.groupby(level=0)}

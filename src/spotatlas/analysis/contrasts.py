@@ -29,14 +29,25 @@ class Contrast:
     is_paired: bool
     given: pd.DataFrame  # by section: `donor`, and `level`, from 0 in the control to 1 in the condition
     covariates: dict[str, pd.DataFrame]  # by section: a number, or a column of 0 and 1 for each category
+    withheld: str | None = None  # why it gets shares but no p-value
 
     def among(self, sections: Iterable[str]) -> Self:
         is_kept = self.given.index.isin(sections)
         return self if is_kept.all() else replace(self, given=self.given[is_kept])
 
+    def over(self, areas: pd.Series) -> Self:
+        """The same comparison of parts of the sections. `areas` gives each part's section."""
+        areas = areas[areas.isin(self.given.index)]
+        covariates = {name: terms.loc[areas].set_axis(areas.index) for name, terms in self.covariates.items()}
+        return replace(self, given=self.given.loc[areas].set_axis(areas.index), covariates=covariates)
+
     @property
     def keys(self) -> dict[str, str]:
         return {key: getattr(self, key) for key in KEYS}
+
+    def rows_in(self, table: pd.DataFrame) -> np.ndarray:
+        """A mask, of a table that has `KEYS`."""
+        return (table[KEYS] == list(self.keys.values())).all(axis=1).to_numpy()
 
     @cached_property
     def used(self) -> pd.DataFrame:

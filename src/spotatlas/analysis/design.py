@@ -1,6 +1,5 @@
 """The study's design: which columns are compared, what counts as a replicate, and what is adjusted for."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,12 +12,6 @@ from spotatlas.config import Analysis
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices
 
-_DONOR_NAMES = (  # the surer first
-    r"(donor|patient|subject|individual|animal|mouse)([ _.]?id)?",
-    r"(donor|patient|subject|individual|animal|mouse|participant|rat)[ _.-]*(id|code|name|number|num|no|nr|#)?\.?",
-)
-_MOST_VALUES = 6
-
 
 @dataclass(frozen=True, eq=False)
 class StudyDesign:
@@ -29,6 +22,11 @@ class StudyDesign:
     donor: str | None
     compared: list[str]
     covariates: list[str]
+
+    @property
+    def unit(self) -> str:
+        """What a replicate is."""
+        return self.donor or "section"
 
     @cached_property
     def donors(self) -> pd.Series:
@@ -42,7 +40,7 @@ class StudyDesign:
 
     @cached_property
     def individuals(self) -> pd.Series:
-        """By section, for what is averaged over the whole atlas. Sections whose donor is not known count as one."""
+        """By section, for what is averaged over the whole atlas. Sections with a gap for a donor count as one."""
         names = [self.donors]
         if self.settings.paired is False and len(self.compared) == 1:
             names.append(labels(self.sections[self.compared[0]]))
@@ -56,9 +54,17 @@ class StudyDesign:
             values = labels(self.sections[column])
             if values.nunique() < 2:
                 found[column] = "Not tested: the column does not have two different values."
-            elif (unassigned := self.donors.isna() & values.notna()).any():
-                found[column] = f"Not tested: section '{unassigned.idxmax()}' has no {self.donor}. Fill it in."
+            elif self.donors[values.notna()].isna().any():
+                found[column] = str(self.unknown_donors(values.dropna().index))
         return found
+
+    def unknown_donors(self, sections: Iterable[str]) -> str | None:
+        """Why these sections cannot be counted as replicates, if they cannot."""
+        if not self.settings.donor:
+            return "Not tested: analysis.donor does not say which sections share a donor."
+        if (is_gap := self.donors[list(sections)].isna()).any():
+            return f"Not tested: section '{is_gap.idxmax()}' has no {self.donor}. Fill it in."
+        return None
 
     @cached_property
     def contrasts(self) -> list[Contrast]:
@@ -75,13 +81,21 @@ class StudyDesign:
 
     @property
     def testable(self) -> list[Contrast]:
-        return [contrast for contrast in self.contrasts if not contrast.refusal]
+        return [contrast for contrast in self.contrasts if not (contrast.refusal or contrast.withheld)]
+
+    def within_donors(
+        self, sections: pd.Series, levels: pd.Series, sides: tuple[str, str], *, is_trend: bool, withheld: str | None
+    ) -> Contrast:
+        """A paired comparison of areas, each of which has a section and a level."""
+        given = pd.DataFrame({"donor": sections.map(self.individuals), "level": levels})
+        withheld = withheld or self.unknown_donors(sections)
+        return Contrast("areas", "", *sides, self.unit, is_trend, True, given, {}, withheld)
 
     def _questions(self, column: str) -> Iterator[tuple[str, str, bool, pd.Series]]:
         """The condition, the control, whether it is a trend between them, and each section's level."""
         values, numbers = labels(self.sections[column]), as_numbers(self.sections[column])
         known = list(values.dropna().unique())
-        if numbers is not None and self.settings.compare and numbers.nunique() > 2:
+        if numbers is not None and numbers.nunique() > 2:
             low, high = numbers.min(), numbers.max()
             yield f"trend to {high:g}", f"{low:g}", True, (numbers - low) / (high - low)
             if self.donors.groupby(values).nunique().median() < LEAST_REPLICATES:  # ages, as opposed to doses
@@ -98,11 +112,17 @@ class StudyDesign:
         given = pd.DataFrame({"donor": self.donors[levels.index], "level": levels})
         for terms in covariates.values():
             given = given[given.index.isin(terms.index)]
-        if self.settings.paired is False:  # mouse 1 of one genotype is not mouse 1 of the other
+        withheld = self.unknown_donors(given.index)
+        is_repeated = bool((given.groupby("donor")["level"].nunique() > 1).any())
+        if is_repeated and self.settings.paired is None:
+            withheld = (
+                f"Not tested: a name in '{self.donor}' is under both conditions, and analysis.paired does not say "
+                "whether that is one donor or two."
+            )
+        if not self.settings.paired:  # mouse 1 of one genotype is not mouse 1 of the other
             given = given.assign(donor=given.groupby(["donor", "level"]).ngroup())
-        is_paired = _is_paired(given, is_declared=bool(self.settings.paired), is_trend=is_trend)
-        unit = self.donor or "section"
-        return Contrast(column, assay, condition, control, unit, is_trend, is_paired, given, covariates)
+        is_paired = is_repeated and bool(self.settings.paired)
+        return Contrast(column, assay, condition, control, self.unit, is_trend, is_paired, given, covariates, withheld)
 
     @cached_property
     def _terms(self) -> dict[str, pd.DataFrame]:
@@ -116,32 +136,19 @@ class StudyDesign:
         return terms
 
 
-def _is_paired(given: pd.DataFrame, *, is_declared: bool, is_trend: bool) -> bool:
-    """Unless it is declared, the design that keeps more replicates."""
-    is_repeated = given.groupby("donor")["level"].transform("nunique") > 1
-    n_repeated, single = given["donor"][is_repeated].nunique(), given[~is_repeated].drop_duplicates()["level"]
-    n_unpaired = len(single) // 2 if is_trend else min((single == 0).sum(), (single == 1).sum())
-    return bool(n_repeated >= (1 if is_declared else max(1, n_unpaired)))
-
-
 def read_design(analysis: Analysis, sections: pd.DataFrame, source: str = "the atlas") -> StudyDesign:
     """`source` says where `sections` comes from."""
-    check_columns(analysis, sections, source)
+    _check_columns(analysis, sections, source)
     columns = sections.columns.drop("assay")
 
     def spelt(names: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(str(find_column(name, columns)) for name in names))
 
-    donor, covariates = donor_column(analysis.donor, columns), spelt(analysis.covariates)
-    repeats = [name for name in columns if list(sections[name]) == list(sections.index)]
-    others = columns.difference([donor, *covariates, *repeats], sort=False)
-    compared = spelt(analysis.compare) or [
-        name for name in others if 2 <= labels(sections[name]).nunique() <= _MOST_VALUES
-    ]
-    return StudyDesign(sections, analysis, donor, compared, covariates)
+    donor = _donor_column(analysis.donor, columns)
+    return StudyDesign(sections, analysis, donor, spelt(analysis.compare), spelt(analysis.covariates))
 
 
-def check_columns(analysis: Analysis, sections: pd.DataFrame, source: str) -> None:
+def _check_columns(analysis: Analysis, sections: pd.DataFrame, source: str) -> None:
     """Report a misspelt column or value. `sections` has a row for each, and `source` says where they come from."""
     columns = sections.columns.drop("assay", errors="ignore")
     given_donor = [analysis.donor] if analysis.donor and analysis.donor.lower() != "section" else []
@@ -160,11 +167,11 @@ def check_columns(analysis: Analysis, sections: pd.DataFrame, source: str) -> No
         for name in analysis.controls
         if not find_value(name, values)
     ]
-    donor = donor_column(analysis.donor, columns)
+    donor = _donor_column(analysis.donor, columns)
     if analysis.paired and not donor and not problems:
         problems.append(
-            f"config/config.yaml: analysis.paired is true, but no column of {source} is known to name the donor. "
-            "Set analysis.donor to the column that does."
+            "config/config.yaml: analysis.paired is true, but no column is known to name the donor. Set "
+            f"analysis.donor to the column of {source} that does."
         )
     if donor and donor in (find_column(name, columns) for name in analysis.covariates):
         problems.append(
@@ -175,7 +182,5 @@ def check_columns(analysis: Analysis, sections: pd.DataFrame, source: str) -> No
         raise UserError(*problems)
 
 
-def donor_column(given: str | None, columns: Iterable[str]) -> str | None:
-    if given:
-        return None if given.lower() == "section" else find_column(given, columns)
-    return next((name for form in _DONOR_NAMES for name in columns if re.fullmatch(form, name, re.IGNORECASE)), None)
+def _donor_column(given: str | None, columns: Iterable[str]) -> str | None:
+    return find_column(given, columns) if given and given.lower() != "section" else None

@@ -1,5 +1,9 @@
-"""The design in words, and the warnings about it. The plan and the report say the same."""
+"""The design in words, and the warnings about it.
 
+The report is made to be forwarded, so only `plan_notes` may name a column that the config does not.
+"""
+
+import json
 from collections.abc import Iterator
 
 import pandas as pd
@@ -14,12 +18,12 @@ _FEW_REPLICATES = 3
 
 
 def describe_design(design: StudyDesign) -> list[str]:
+    settings, lines = design.settings, []
+    if settings.donor:
+        lines.append(f"Each {design.unit} is one replicate{', however many sections it has' if design.donor else ''}.")
     if not design.compared:
-        return ["Nothing is compared: no column of the sections has 2 to 6 values, and analysis.compare names none."]
-    lines = [f"Each {design.donor} is one replicate, however many sections it has."]
-    if not design.donor:
-        lines = ["Each section is one replicate."]
-    if design.covariates:
+        lines.append("No conditions are compared, as analysis.compare names no column.")
+    elif design.covariates:
         kinds = {name: as_numbers(design.sections[name]) is None for name in design.covariates}
         named = [f"{name} ({'categories' if is_text else 'a number'})" for name, is_text in kinds.items()]
         lines.append(f"Comparisons are adjusted for {', '.join(named)}.")
@@ -32,15 +36,51 @@ def describe_design(design: StudyDesign) -> list[str]:
             f"{_title(design, contrast)}: {sizes}, {'paired' if contrast.is_paired else 'unpaired'}, from "
             f"{counted(len(contrast.used), 'section')}. {contrast.left_out or ''}".strip()
         )
-    if design.settings.within:
-        lines.append(f"Composition is also compared within each label of '{design.settings.within}'.")
-    return lines
+    if settings.within:
+        conditions = ", and the conditions within each label" if design.compared else ""
+        lines.append(f"The labels of '{settings.within}' are compared with each other{conditions}.")
+    if settings.distance_to:
+        lines.append(f"Composition is given by the distance from the edge of '{settings.distance_to}'.")
+    return lines + [f"'{name}' is the sum of {listing(types)}." for name, types in settings.groups.items()]
 
 
 def design_warnings(design: StudyDesign) -> list[str]:
-    if not design.compared:
-        return []
-    return list(dict.fromkeys([*_guesses(design), *_readings(design), *_obstacles(design), *_weaknesses(design)]))
+    return list(dict.fromkeys([*_undeclared(design), *_readings(design), *_obstacles(design), *_weaknesses(design)]))
+
+
+def why_untested(design: StudyDesign) -> str | None:
+    """One sentence if no conditions were tested."""
+    if design.testable:
+        return None
+    reasons = [*design.refusals.values(), *(each.withheld or each.refusal for each in design.contrasts)]
+    reason = str(reasons[0]).removeprefix("Not tested: ") if reasons else "analysis.compare names no column."
+    return f"Nothing was tested between conditions: {reason}"
+
+
+def plan_notes(design: StudyDesign) -> list[str]:
+    """What the plan says beyond the report: the columns that a condition is confounded with, and the lines to paste."""
+    notes = [
+        f"{_title(design, contrast)}: the sections are split in the same way by {listing(others)}."
+        for contrast in design.testable
+        if (others := _confounders(design, contrast))
+    ]
+    settings, columns = design.settings, design.values.drop(columns="assay")
+    offered = listing([name for name, values in columns.items() if values.nunique() > 1])
+    is_withheld = any(contrast.withheld for contrast in design.contrasts)
+    needs_donor = not settings.donor and (settings.within or settings.distance_to)
+    if not (is_withheld or needs_donor or (not design.compared and (columns.nunique() > 1).any())):
+        return notes
+    return [
+        *notes,
+        "To test, put these lines into config/config.yaml and fill in the capitals. That does not train again.",
+        "analysis:",
+        f"  compare: {json.dumps(design.compared, ensure_ascii=False) if design.compared else '[COLUMN]'}",
+        f"  donor: {json.dumps(settings.donor, ensure_ascii=False) if settings.donor else 'COLUMN'}"
+        "  # names the person or animal; write section if no two sections share one",
+        f"  paired: {'TRUE_OR_FALSE' if settings.paired is None else json.dumps(settings.paired)}"
+        "  # true if the same donor is under several conditions",
+        f"The columns that differ between sections: {offered or 'none'}.",
+    ]
 
 
 def _title(design: StudyDesign, contrast: Contrast) -> str:
@@ -51,36 +91,19 @@ def _title(design: StudyDesign, contrast: Contrast) -> str:
     return f"{contrast.column}, {question}{assay}"
 
 
-def _guesses(design: StudyDesign) -> Iterator[str]:
-    settings, donor = design.settings, design.donor
-    if not settings.donor and donor:
-        yield f"The column '{donor}' was guessed to name the donor. Set analysis.donor to confirm or change that."
-    elif not settings.donor:
-        yield (
-            "No column is known to name the donor, so each section counts as a replicate. If sections share a donor, "
-            "that gives false findings: set analysis.donor to the donor's column. If none do, set it to 'section'."
-            + (f" Sections share values of {listing(found)}." if (found := _possible_donors(design)) else "")
-        )
-    paired = list(dict.fromkeys(contrast.column for contrast in design.contrasts if contrast.is_paired))
+def _undeclared(design: StudyDesign) -> Iterator[str]:
+    settings = design.settings
+    for contrast in design.contrasts:
+        if contrast.withheld:
+            yield f"{contrast.column}: {contrast.withheld} The plan has the lines to add."
+    if not settings.donor and (settings.within or settings.distance_to):
+        yield "Labels and distances get no p-value until analysis.donor says which sections share a donor."
     unpaired = list(dict.fromkeys(contrast.column for contrast in design.testable if not contrast.is_paired))
-    if settings.paired is None and paired:
+    if settings.paired and unpaired:
         yield (
-            f"The design was guessed to be paired for {listing(paired)}, because the same names in '{donor}' appear "
-            "under several conditions. If donors are only numbered anew in each group, set analysis.paired to false. "
-            "If they are the same donors, set it to true."
+            f"analysis.paired is true, but no {design.donor} is on both sides of a comparison of {listing(unpaired)}. "
+            "That comparison is unpaired."
         )
-    elif settings.paired is None and donor and unpaired:
-        yield f"The design was guessed to be unpaired for {listing(unpaired)}. Set analysis.paired to false to confirm."
-    elif settings.paired and unpaired:
-        yield (
-            f"analysis.paired is true, but no {donor} is on both sides of a comparison of {listing(unpaired)}. That "
-            "comparison is unpaired."
-        )
-
-
-def _possible_donors(design: StudyDesign) -> list[str]:
-    columns = design.values.drop(columns="assay")
-    return [name for name, values in columns.items() if 2 < values.nunique() < values.count()]
 
 
 def _readings(design: StudyDesign) -> Iterator[str]:
@@ -131,12 +154,14 @@ def _weaknesses(design: StudyDesign) -> Iterator[str]:
                     f"{_title(design, contrast)}: the condition is partly confounded with '{name}', which explains "
                     f"{overlap:.0%} of it. Only a large difference can be found."
                 )
-        if twins := _twins(design, contrast):
+        if others := _confounders(design, contrast):
+            named = [name for name in others if name in (design.donor, *design.compared, *design.covariates)]
             yield (
-                f"{_title(design, contrast)}: the condition is confounded with {listing(twins)}, which splits the "
-                "sections in the same way. A difference may be due to either."
+                f"{_title(design, contrast)}: the condition is confounded with "
+                f"{listing(named) if named else 'a column that plan.txt names'}, which splits the sections in the same "
+                "way. A difference may be due to either."
             )
-        if design.settings.paired is not None and (pooled := _pooled(design, contrast)):
+        if pooled := _pooled(design, contrast):
             yield (
                 f"To compare '{contrast.column}', sections with the same {design.donor} are averaged although they "
                 f"differ in {listing(pooled)}. If they are of different donors, give each donor a name of its own."
@@ -148,7 +173,7 @@ def _weaknesses(design: StudyDesign) -> Iterator[str]:
             )
 
 
-def _twins(design: StudyDesign, contrast: Contrast) -> list[str]:
+def _confounders(design: StudyDesign, contrast: Contrast) -> list[str]:
     """The other columns that have one value on each side."""
     level = contrast.used["level"]
     columns = design.values.loc[level.index].drop(columns=contrast.column)

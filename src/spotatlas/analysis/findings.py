@@ -1,19 +1,26 @@
-"""Every statistic of a finished atlas."""
+"""Every test of a study."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from spotatlas.analysis import annotation
+from spotatlas.analysis.areas import Areas
+from spotatlas.analysis.by_distance import Distances, by_distance
 from spotatlas.analysis.compare import compare, compare_within
-from spotatlas.analysis.composition import describe_sections, section_means
-from spotatlas.analysis.design import StudyDesign, read_design
+from spotatlas.analysis.contrasts import Contrast
+from spotatlas.analysis.design import StudyDesign
 from spotatlas.analysis.expression.differential import GeneResults, differential_expression
-from spotatlas.analysis.spatial.neighbours import Neighbours
-from spotatlas.atlas.reader import AtlasFile
-from spotatlas.config import Analysis
-from spotatlas.store.sections import SectionStore
+from spotatlas.analysis.label_comparisons import LabelComparisons, compare_labels
+from spotatlas.analysis.label_markers import describe_labels
+from spotatlas.analysis.limits import LEAST_SPOTS
+from spotatlas.analysis.spatial.neighbours import PAIR, Neighbours
+from spotatlas.analysis.spots import Spots
+from spotatlas.analysis.thinning import confirmed
+
+_CIRCULAR = "Not tested: regions and niches are clustered on these very shares."
 
 
 @dataclass(frozen=True)
@@ -21,31 +28,65 @@ class Findings:
     design: StudyDesign
     comparisons: pd.DataFrame
     by_annotation: pd.DataFrame
+    label_comparisons: LabelComparisons
     comparisons_within: pd.DataFrame
+    distances: Distances | None
     genes: GeneResults
     neighbours: Neighbours
     neighbour_summary: pd.DataFrame
     neighbour_comparisons: pd.DataFrame
 
 
-def run_statistics(atlas: AtlasFile, store: SectionStore, analysis: Analysis, scratch: Path) -> Findings:
-    design = read_design(analysis, describe_sections(atlas))
-    neighbours = Neighbours.measure(atlas.values("cells"), atlas.coordinates, atlas.sections, atlas.cell_types)
-    return Findings(
-        design,
-        compare(section_means(atlas, "proportions"), design),
-        *_by_label(atlas, design),
-        differential_expression(atlas, store, design.testable, scratch),
-        neighbours,
-        neighbours.over_donors(design.individuals),
-        neighbours.between(design.testable),
+def run_statistics(
+    spots: Spots,
+    design: StudyDesign,
+    scratch: Path,
+    labels: pd.Series | None = None,
+    *,
+    are_clusters: bool = False,
+    scales: Mapping[str, float] | None = None,
+) -> Findings:
+    """Run all tests that the design asks for.
+
+    Parameters
+    ----------
+    spots, design
+        The study.
+    scratch
+        A folder for a temporary file.
+    labels, are_clusters
+        Each spot's label of `analysis.within`, and whether those are our own regions or niches.
+    scales
+        The micrometres in a unit of each section's coordinates, if `analysis.distance_to` is set.
+    """
+    withheld, rate = _CIRCULAR if are_clusters else None, design.settings.false_discovery_rate
+    sections = Areas(spots)
+    depth = sections.table.set_index("section")["depth"]
+    parts = np.full(len(spots.depth), np.nan) if labels is None else labels.to_numpy()
+    labelled = Areas(spots, parts, least_spots=LEAST_SPOTS)
+    neighbours = Neighbours.measure(
+        {name: spots.cells[rows] for name, rows in spots.sections.items()},
+        {name: spots.coordinates[rows] for name, rows in spots.sections.items()},
+        list(spots.populations.types),
+        spots.self_test,
     )
 
+    def thinned_neighbours(contrast: Contrast, fractions: pd.Series) -> pd.DataFrame:
+        types, thinner = list(spots.populations.types), spots.thinner
+        cells = {name: thinner.signal(name, fraction)[:, : len(types)] for name, fraction in fractions.items()}
+        places = {name: spots.coordinates[spots.sections[name]] for name in cells}
+        return Neighbours.measure(cells, places, types, spots.self_test).between([contrast])
 
-def _by_label(atlas: AtlasFile, design: StudyDesign) -> tuple[pd.DataFrame, pd.DataFrame]:
-    if not design.settings.within:
-        return pd.DataFrame(columns=annotation.COLUMNS), compare_within({}, design)
-    column = annotation.label_column(design.settings.within, atlas.obs, atlas.obs["section"])
-    shares = pd.DataFrame(atlas.values("proportions"), columns=atlas.cell_types, dtype=float)
-    spots = shares, annotation.spot_labels(column), atlas.obs["section"]
-    return annotation.describe_labels(*spots), compare_within(annotation.label_means(*spots), design)
+    return Findings(
+        design,
+        compare(sections, design),
+        describe_labels(spots, labels),
+        compare_labels(labelled, design, withheld),
+        compare_within(labelled, design, withheld),
+        None if scales is None else by_distance(spots, labels, design, scales, withheld),
+        differential_expression(spots, design.testable, depth, rate, scratch),
+        neighbours,
+        # Sections that may share a donor must not add up as evidence.
+        neighbours.over_donors(design.individuals * bool(design.settings.donor)),
+        confirmed(neighbours.between(design.testable), design.testable, depth, rate, thinned_neighbours, PAIR),
+    )

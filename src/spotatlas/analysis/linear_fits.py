@@ -9,7 +9,9 @@ from scipy import stats
 
 from spotatlas.analysis.contrasts import Contrast
 
+FOR_POWER = ["error", "degrees"]  # columns from which the report says how large a change would have been found
 _NO_SPREAD = 1e-9
+_POWER = 0.8
 
 
 class Effects(NamedTuple):
@@ -21,14 +23,33 @@ class Effects(NamedTuple):
 
     @property
     def p_value(self) -> np.ndarray:
-        """NaN where all replicates are alike, since nothing then measures their spread."""
-        error = np.where(self.error > _NO_SPREAD, self.error, np.nan)
-        return 2 * stats.t.sf(np.abs(self.size) / error, self.degrees)
+        return self.p_beyond(0)
+
+    def p_beyond(self, least: float) -> np.ndarray:
+        """The p-value against changes of up to `least`, as in limma's `treat`.
+
+        NaN where all replicates are alike, since nothing then measures their spread.
+        """
+        size, error = np.abs(self.size), np.where(self.error > _NO_SPREAD, self.error, np.nan)
+        return stats.t.sf((size - least) / error, self.degrees) + stats.t.sf((size + least) / error, self.degrees)
+
+    def detectable(self, rate: float, n_tests: int) -> np.ndarray:
+        """The size of a lone change that would be found four times in five."""
+        return (stats.t.isf(rate / 2 / n_tests, self.degrees) + stats.t.ppf(_POWER, self.degrees)) * self.error
 
     @property
     def margin(self) -> np.ndarray:
         """Half the width of the 95% interval."""
         return stats.t.isf(0.025, self.degrees) * self.error
+
+
+def weaker(first: Effects, second: Effects) -> Effects:
+    """For each response, the less significant of two estimates, or no change if their signs differ.
+
+    A test of it is valid if the test of either is.
+    """
+    size, error, degrees = np.where(first.p_value >= np.nan_to_num(second.p_value, nan=1), first, second)
+    return Effects(size * (first.size * second.size > 0), error, degrees)
 
 
 def fit_effects(contrast: Contrast, samples: np.ndarray) -> Effects:
@@ -37,16 +58,14 @@ def fit_effects(contrast: Contrast, samples: np.ndarray) -> Effects:
     if contrast.test == "Welch's t":
         return _welch(*(values[side] for side in contrast.sides))
 
-    from statsmodels.regression.linear_model import OLS  # slow to import, and an unpaired study does without
-
-    model = OLS(values, contrast.predictors, hasconst=False)
-    sizes = model.fit().params.reshape(-1, values.shape[1])
-    squares, influence = (values - contrast.predictors @ sizes) ** 2, model.pinv_wexog[0] ** 2
-    leverage = np.sum(contrast.predictors * model.pinv_wexog.T, axis=1)
+    predictors, solver = contrast.predictors, np.linalg.pinv(contrast.predictors)
+    sizes, degrees = solver @ values, len(predictors) - predictors.shape[1]
+    squares, influence = (values - predictors @ sizes) ** 2, solver[0] ** 2
+    leverage = np.sum(predictors * solver.T, axis=1)
     # The usual variance is too small if the smaller group varies more, and the sandwich (HC2) often is by chance.
-    usual = influence.sum() * squares.sum(axis=0) / model.df_resid
+    usual = influence.sum() * squares.sum(axis=0) / degrees
     sandwich = influence / (1 - leverage).clip(1e-6) @ squares
-    return Effects(sizes[0], np.sqrt(np.maximum(usual, sandwich)), np.full(values.shape[1], model.df_resid))
+    return Effects(sizes[0], np.sqrt(np.maximum(usual, sandwich)), np.full(values.shape[1], degrees))
 
 
 def _welch(first: np.ndarray, second: np.ndarray) -> Effects:

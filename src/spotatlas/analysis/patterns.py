@@ -1,17 +1,46 @@
-"""Regions and co-located types. Each is learnt on a sample of the spots and then applied to all."""
+"""Regions, niches and co-located types. Each is learnt on a sample of the spots and then applied to all."""
 
 import random
 import warnings
+from dataclasses import dataclass
+from typing import Self
 
 import igraph
 import numpy as np
+import pandas as pd
 from sklearn.decomposition import NMF
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.neighbors import kneighbors_graph
+from sklearn.neighbors import KNeighborsClassifier, kneighbors_graph
 
-from spotatlas.analysis.sizes import CLUSTERED_SPOTS, FACTORISED_SPOTS, NEIGHBOURS
-from spotatlas.analysis.voting import by_nearest
+from spotatlas.analysis.limits import CLUSTERED_SPOTS, FACTORISED_SPOTS, NEIGHBOURS
+from spotatlas.analysis.spatial.niches import Niches, find_niches
+from spotatlas.analysis.spots import Spots
+from spotatlas.config import Analysis
 from spotatlas.core.threads import in_threads
+
+
+@dataclass(frozen=True)
+class Patterns:
+    regions: np.ndarray
+    by_region: pd.DataFrame  # the mean proportions
+    niches: Niches
+    by_niche: pd.DataFrame
+    colocated_cells: np.ndarray
+    colocation: np.ndarray
+
+    @classmethod
+    def find(cls, spots: Spots, analysis: Analysis, seed: int) -> Self:
+        shares = spots.proportions
+        regions = find_regions(shares, resolution=analysis.region_resolution, seed=seed)
+        niches = find_niches(shares, spots.coordinates, spots.sections, n_niches=analysis.niches)
+        by_region, by_niche = (pd.DataFrame(shares).groupby(each).mean() for each in (regions, niches.of_spots))
+        colocation = find_colocation(spots.cells, n_factors=analysis.colocation_factors, seed=seed)
+        return cls(regions, by_region, niches, by_niche, *colocation)
+
+    @property
+    def niche_sizes(self) -> pd.DataFrame:
+        n_spots = np.bincount(self.niches.of_spots)[1:]
+        return pd.DataFrame({"niche": self.by_niche.index, "n_spots": n_spots, "stability": self.niches.stability})
 
 
 def find_regions(proportions: np.ndarray, *, resolution: float, seed: int) -> np.ndarray:
@@ -25,7 +54,7 @@ def find_regions(proportions: np.ndarray, *, resolution: float, seed: int) -> np
     graph = igraph.Graph(len(sample), edges.tolist())
     clusters = graph.community_leiden("modularity", resolution=resolution, n_iterations=3).membership
     if len(sample) < len(roots):
-        clusters = by_nearest(roots[sample], np.array(clusters), roots)
+        clusters = KNeighborsClassifier().fit(roots[sample], clusters).predict(roots)
     rank = np.argsort(np.argsort(-np.bincount(clusters), kind="stable"))
     return rank[clusters] + 1
 
@@ -36,8 +65,8 @@ def find_colocation(cells: np.ndarray, *, n_factors: int | None, seed: int) -> t
     # Neither the fullest spots nor the commonest types may take every factor.
     sample = cells[_sample(len(cells), FACTORISED_SPOTS, seed)]
     totals = sample.sum(axis=1, keepdims=True)
-    sample *= np.minimum(1, 2 * np.median(totals) / totals)
-    scale = np.sqrt(sample.mean(axis=0))
+    sample *= np.minimum(1, 2 * np.median(totals) / totals.clip(1e-12))
+    scale = np.sqrt(sample.mean(axis=0)).clip(1e-6)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = NMF(n_factors, init="nndsvda", max_iter=300, random_state=seed)
         usual_weights = model.fit_transform(sample / scale).mean(axis=0, dtype=np.float64)

@@ -3,7 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from spotatlas.analysis.sizes import CLUSTERED_SPOTS, LEAST_CELLS, LEAST_GENE_SHARE, NEIGHBOURS
+from spotatlas.analysis.limits import (
+    CLUSTERED_SPOTS,
+    LARGE_DEPTH_RATIO,
+    LEAST_CELLS,
+    LEAST_DEPTH_RATIO,
+    LEAST_ENRICHMENT,
+    LEAST_GENE_SHARE,
+    NEIGHBOURS,
+)
 from spotatlas.config import Analysis
 from spotatlas.core.messages import counted
 from spotatlas.plan.schema import Plan
@@ -34,7 +42,23 @@ def describe_analysis(analysis: Analysis, plan: Plan, answers: Mapping[str, Any]
     ]
     if tests := list(_tests(answers)):
         tests.append("P-values were corrected for the false discovery rate (Benjamini and Hochberg 1995).")
-    return patterns + tests
+    return [*patterns, *_descriptions(answers), *tests]
+
+
+def _descriptions(answers: Mapping[str, Any]) -> Iterator[str]:
+    design, distances = answers["design"], answers["by_distance"]
+    for name, types in answers["groups"].items():
+        yield f"The group {name} is the sum of {', '.join(types)}."
+    if answers["by_annotation"]:
+        yield (
+            f"How well a type's share marks a label of {design['within']} was measured by the area under the ROC curve "
+            "(AUC) within each section, averaged over sections."
+        )
+    if distances:
+        area, threshold = design["distance_to"], distances["threshold"]
+        if threshold is not None:
+            area = f"the area in which neighbourhoods held over {threshold:.1%} of {area} (Otsu's threshold)"
+        yield f"Shares were averaged in bands of {distances['band_um']:g} micrometres from the edge of {area}."
 
 
 def _tests(answers: Mapping[str, Any]) -> Iterator[str]:
@@ -42,7 +66,19 @@ def _tests(answers: Mapping[str, Any]) -> Iterator[str]:
     if answers["neighbours"]:
         yield (
             "Whether one type lies next to another was tested in each section against shifts of its map and by a "
-            "t-test adjusted for spatial autocorrelation, taking the larger p-value, and combined over donors."
+            "t-test adjusted for spatial autocorrelation, taking the larger p-value, and combined over donors. "
+            f"The null hypothesis allowed a {LEAST_ENRICHMENT}-fold enrichment beyond that expected from the confusion "
+            "between the two types in the self-test."
+        )
+    if any(row["p_value"] is not None for pair in answers["label_comparisons"] for row in pair["rows"]):
+        yield (
+            "Labels were compared with each other by paired t-tests over donors, of each type's log share and of its "
+            "log ratio to the types that did not change, taking the larger p-value."
+        )
+    if answers["by_distance"] and any(row["p_value"] is not None for row in answers["by_distance"]["rows"]):
+        yield (
+            "On each side of the edge, each donor's slopes over distance of a type's log share and of its log ratio to "
+            "the types that did not change were tested by t-tests over donors, taking the larger p-value."
         )
     if tested := [row for row in answers["comparisons"] if row["test"]]:
         tests = " or ".join(sorted({f"{row['test']}-test" for row in tested}))
@@ -58,5 +94,16 @@ def _tests(answers: Mapping[str, Any]) -> Iterator[str]:
             "after C-SIDE (Cable et al. 2022), and compared over the same replicates by weighted least squares with "
             "moderated variances (Smyth 2004) and an allowance for errors in the abundances. A gene was tested in a "
             f"type that held at least {LEAST_GENE_SHARE:.0%} of its counts, in sections with at least {LEAST_CELLS} "
-            "cells of that type."
+            "cells of that type, unless a whole group had no count of it."
+        )
+    if any(contrast["n_tested"] for contrast in answers["neighbour_comparisons"]):
+        yield (
+            "The enrichment of each pair of neighbours was compared between conditions over the same replicates, "
+            f"against a {LEAST_ENRICHMENT}-fold change, both as measured and with all sections given one composition."
+        )
+    if tested or (design["has_donors"] and (answers["label_comparisons"] or answers["by_distance"])):
+        yield (
+            f"Where the sides of a comparison differed over {LEAST_DEPTH_RATIO}-fold in depth "
+            f"({LARGE_DEPTH_RATIO}-fold for genes and neighbours), the deeper side's counts were thinned binomially, "
+            "both were solved again by non-negative least squares, and a change had to show in both estimates."
         )

@@ -32,6 +32,7 @@ from spotatlas.report.methods import write_methods
 from spotatlas.report.overview import Overview
 from spotatlas.report.privacy import folder_hider
 from spotatlas.report.shares import Shares, StoredShares
+from spotatlas.report.statistics import statistics
 
 ROOM = 27.5e6  # characters for the maps, the answers and the evidence. With the rest, a mail's 30 MB.
 
@@ -46,6 +47,7 @@ def report(
     signatures: Path,
     qc: Path,
     answers: Path,
+    spot_answers: Path,
     page: Path,
     methods: Path,
     analysis: Analysis,
@@ -58,7 +60,8 @@ def report(
     merged, planned = AtlasFile(atlas), PlannedAtlas.load(plan, selection, sections, signatures)
     found, hide_folders = read_json(answers), folder_hider(by_section(sheet), files.values())
     judged = _with_design(read_json(qc), found["design"], hide_folders)
-    by_spot = {name: np.array(found.pop(name)) for name in layers.PARTITIONS}
+    with reading_back(spot_answers), np.load(spot_answers) as stored:
+        by_spot = dict(stored)
     gene_groups, excess = [], np.empty(0)
     if unexplained:
         with reading_back(unexplained):
@@ -79,7 +82,7 @@ def report(
         "overview": overview,
         "gene_groups": gene_groups,
         "links": CheckLinks(list(merged.sections), merged.cell_types, gene_groups, bool(overview.unknown)),
-        "statistics": figures.statistics(found, merged.cell_types, analysis.false_discovery_rate),
+        "statistics": statistics(found, merged.cell_types, analysis.false_discovery_rate),
         "false_discovery_rate": analysis.false_discovery_rate,
         "methods": paragraph,
         "references": references,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from spotatlas.analysis.exports import analyse
+from spotatlas.analysis.analyse import TABLES, analyse
 from spotatlas.analysis.plan_text import describe_plan
 from spotatlas.config import MappingModel, Settings, SpotFiles
 from spotatlas.engine.interface import Hardware
@@ -19,12 +19,6 @@ from spotatlas.qc.examine import examine
 from spotatlas.report.page import report
 from spotatlas.runtime.declarations import UserFiles
 from spotatlas.runtime.memory import find_budget
-
-_TABLES = (
-    *("proportions", "cells", "regions", "region_composition", "colocation", "colocation_cells"),
-    *("section_summary", "comparisons", "comparisons_within", "by_annotation", "differential_expression"),
-    *("genes_not_tested", "neighbours", "neighbour_summary", "neighbour_comparisons", "niches", "niche_composition"),
-)
 
 
 class InProcessRun:
@@ -112,6 +106,7 @@ class InProcessRun:
             samples=settings.samples,
             sheet=given.sheet,
             analysis=settings.analysis,
+            pitch_um=settings.spots.pitch_um,
             shown=settings.report,
         )
 
@@ -190,11 +185,14 @@ class InProcessRun:
         analyse(
             atlas=self._atlas,
             sections=self._sections,
+            selection=self._planned["selection"],
+            pitch_um=self.settings.spots.pitch_um,
             loupe=self.results / "tables/loupe",
             answers=self._work / "answers.json",
+            spot_answers=self._work / "spot_answers.npz",
             analysis=self.settings.analysis,
             seed=self.settings.seed,
-            **{name: self.results / f"tables/{name}.csv" for name in _TABLES},
+            **{name: self.results / f"tables/{name}.csv" for name in TABLES},
         )
 
     def export_tables(self) -> None:
@@ -213,6 +211,7 @@ class InProcessRun:
             atlas=self._atlas,
             qc=self.results / "qc.json",
             answers=self._work / "answers.json",
+            spot_answers=self._work / "spot_answers.npz",
             unexplained=self._work / "unexplained.npy",
             page=self.results / "report.html",
             methods=self.results / "methods.txt",

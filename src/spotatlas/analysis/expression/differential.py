@@ -12,15 +12,15 @@ import pandas as pd
 from spotatlas.analysis.contrasts import KEYS, Contrast
 from spotatlas.analysis.expression.expression_file import ExpressionFile, estimate_sections
 from spotatlas.analysis.expression.gene_tests import REASONS, compare_type_genes
-from spotatlas.analysis.linear_fits import join_adjusted
-from spotatlas.atlas.reader import AtlasFile
+from spotatlas.analysis.linear_fits import FOR_POWER, join_adjusted
+from spotatlas.analysis.spots import Spots
+from spotatlas.analysis.thinning import confirmed
 from spotatlas.core.files import writing
 from spotatlas.core.threads import in_threads
-from spotatlas.store.sections import SectionStore
 
 COLUMNS = [
     *("column", "condition", "control", "cell_type", "gene", "log2_fold_change", "p_value", "p_adjusted"),
-    *("ci_low", "ci_high", "share_of_counts", "n_condition", "n_control", "assay"),
+    *("ci_low", "ci_high", "share_of_counts", "n_condition", "n_control", "assay", *FOR_POWER),
 ]
 
 
@@ -30,15 +30,23 @@ class GeneResults(NamedTuple):
 
 
 def differential_expression(
-    atlas: AtlasFile, store: SectionStore, contrasts: list[Contrast], scratch: Path
+    spots: Spots, contrasts: list[Contrast], depth: pd.Series, rate: float, scratch: Path
 ) -> GeneResults:
-    """`scratch` is a folder for a temporary file."""
+    """`depth` has the counts of each section's mean spot, and `scratch` is a folder for a temporary file."""
     if not contrasts:
-        untested = pd.DataFrame(columns=[*KEYS, "gene", *range(len(atlas.cell_types))])
+        untested = pd.DataFrame(columns=[*KEYS, "gene", *range(len(spots.populations.types))])
         return GeneResults(join_adjusted([], COLUMNS), untested)
-    sections = list(dict.fromkeys(name for contrast in contrasts for name in contrast.used.index))
-    with writing(scratch / "expression"), tempfile.TemporaryFile(dir=scratch) as kept, h5py.File(kept, "w") as file:
-        return compare_genes(estimate_sections(file, atlas, store, sections), contrasts)
+
+    def test(chosen: list[Contrast], fractions: pd.Series | None = None) -> GeneResults:
+        sections = list(dict.fromkeys(name for contrast in chosen for name in contrast.used.index))
+        with writing(scratch / "expression"), tempfile.TemporaryFile(dir=scratch) as kept, h5py.File(kept, "w") as file:
+            return compare_genes(estimate_sections(file, spots, sections, fractions), chosen)
+
+    def thinned(contrast: Contrast, fractions: pd.Series) -> pd.DataFrame:
+        return test([contrast], fractions).tested
+
+    tested, untested = test(contrasts)
+    return GeneResults(confirmed(tested, contrasts, depth, rate, thinned, ["cell_type", "gene"]), untested)
 
 
 def compare_genes(expression: ExpressionFile, contrasts: list[Contrast]) -> GeneResults:

@@ -19,7 +19,6 @@ class GeneSums(NamedTuple):
     weighted: np.ndarray  # factors x genes: of the counts times each factor
     counts: np.ndarray
     squares: np.ndarray  # of count * (count - 1)
-    seen: np.ndarray  # the number of spots that have the gene
 
 
 def sum_by_gene(blocks: Iterable[sparse.csr_matrix], factors: np.ndarray) -> GeneSums:
@@ -29,10 +28,10 @@ def sum_by_gene(blocks: Iterable[sparse.csr_matrix], factors: np.ndarray) -> Gen
     padded[:, : factors.shape[1]] = factors
     for block in blocks:
         if not start:
-            weighted, plain = aligned_zeros(block.shape[1], width, float), np.zeros((block.shape[1], 3))
+            weighted, plain = aligned_zeros(block.shape[1], width, float), np.zeros((block.shape[1], 2))
         _add(block.indptr, block.indices, block.data, padded[start : start + block.shape[0]], weighted, plain)
         start += block.shape[0]
-    return GeneSums(weighted[:, : factors.shape[1]].T.copy(), plain[:, 0], plain[:, 1], plain[:, 2].astype(int))
+    return GeneSums(weighted[:, : factors.shape[1]].T.copy(), plain[:, 0], plain[:, 1])
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
@@ -56,6 +55,5 @@ def _add(
                     weighted[gene, k] += value * factors[spot, k]
                 plain[gene, 0] += value
                 plain[gene, 1] += value * (value - 1)
-                plain[gene, 2] += 1
                 at += np.uint64(1)
             cursors[spot] = at

@@ -7,10 +7,15 @@ import pandas as pd
 
 from spotatlas.analysis.contrasts import Contrast
 from spotatlas.analysis.expression.moderation import moderated_fit
+from spotatlas.analysis.limits import LEAST_GENE_SHARE
 from spotatlas.analysis.linear_fits import Effects
-from spotatlas.analysis.sizes import LEAST_GENE_SHARE
 
-REASONS = ["", "not measured", "too few cells", "too few counts", "small share", "too uncertain"]
+NONE_IN_GROUP, NONE_IN_SECTION = "no count in a group", "no count in a section"
+REASONS = [
+    *("", "not measured", "too few cells", "too few counts", NONE_IN_GROUP, NONE_IN_SECTION),
+    *("small share", "too uncertain"),
+]
+_SURE_COUNTS = 20  # expected in a section, for none to be no accident
 _LEAST_COUNTS = 10  # of a gene, in the mean sample
 _MOST_ERROR = 0.5  # of most samples' estimates, relative to the gene's level
 _LEAST_GENES = 20  # for their median to set a sample's scale
@@ -40,10 +45,12 @@ def compare_type_genes(contrast: Contrast, estimates: SectionEstimates) -> tuple
     # Both sides are pooled for these choices, so that they do not favour genes that happen to differ.
     error = np.sqrt(np.max([np.quantile(variance[side], 0.75, axis=0) for side in contrast.sides], axis=0))
     has_counts = counts >= _LEAST_COUNTS * len(level)
-    is_clear = has_counts & (error < _MOST_ERROR * level.mean(axis=0))
+    zeros = _zeros(contrast, estimates)
+    is_clear = has_counts & (error < _MOST_ERROR * level.mean(axis=0)) & ~np.any(list(zeros.values()), axis=0)
     failures = {
         "not measured": np.isnan(counts),
         "too few counts": ~has_counts,
+        **zeros,
         "small share": share < LEAST_GENE_SHARE,
         "too uncertain": ~is_clear,
     }
@@ -59,7 +66,23 @@ def compare_type_genes(contrast: Contrast, estimates: SectionEstimates) -> tuple
     effects = _widened(effects, np.hypot(_OWN_BIAS, _LEAK * _others_over_own(contrast, estimates, tested)))
     fold, margin = effects.size / np.log(2), effects.margin / np.log(2)
     table = {"log2_fold_change": fold, "p_value": effects.p_value, "ci_low": fold - margin, "ci_high": fold + margin}
+    table |= {"error": effects.error / np.log(2), "degrees": effects.degrees}
     return pd.DataFrame(table | {"share_of_counts": share[tested].clip(max=1)}, tested), reasons
+
+
+def _zeros(contrast: Contrast, estimates: SectionEstimates) -> dict[str, np.ndarray]:
+    """The genes that a whole side lacks, and those that a section lacks although the rest of its side is rich in them.
+
+    A gene that is off cannot be told from one that was not measured and then filled with zeros, as by an outer join.
+    """
+    in_group, in_section = np.zeros((2, estimates.counts.shape[1]), bool)
+    for side in contrast.sides:
+        own = contrast.members[side].any(axis=0)
+        counts, amount = estimates.counts[own], estimates.amount[own, None]
+        in_group |= ~counts.any(axis=0)
+        least_rate = np.where(counts > 0, counts / amount, np.inf).min(axis=0)
+        in_section |= ((counts == 0) & (least_rate * amount >= _SURE_COUNTS)).any(axis=0)
+    return {NONE_IN_GROUP: in_group, NONE_IN_SECTION: in_section}
 
 
 def _log_levels(level: np.ndarray, variance: np.ndarray, sides: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -21,14 +21,13 @@ class TypeExpression(NamedTuple):
     level: np.ndarray  # types x genes; noise can make it negative
     variance: np.ndarray  # types x genes
     counts: np.ndarray  # of each gene
-    seen: np.ndarray  # the number of spots that have each gene
     amount: np.ndarray  # of each type; times `level`, it gives counts
     precision: np.ndarray  # of each type, for a typical gene; 0 if the section cannot tell the type from others
 
 
 def estimate_expression(abundance: np.ndarray, blocks: Iterable[sparse.csr_matrix]) -> TypeExpression:
     """`abundance` is spots x types, times each spot's detection. `blocks` are the same spots' counts, in order."""
-    abundance = abundance.astype(float).clip(1e-12)
+    is_there, abundance = abundance.any(axis=0), abundance.astype(float).clip(1e-6)
     n_spots, n_types = abundance.shape
     size = abundance.sum(axis=1, keepdims=True)
     weighted = abundance / (size + 0.1 * size.mean())  # a spot's variance grows with its size
@@ -47,9 +46,9 @@ def estimate_expression(abundance: np.ndarray, blocks: Iterable[sparse.csr_matri
     assumed = level.clip(0) + 0.5 / size.sum()  # half a count, so that a gene with none is not known exactly
     poisson = (solver**2).T @ abundance
     is_separable = (np.diag(inverse) * np.diag(gram) < _MOST_INFLATION) & (n_spots >= _LEAST_SPOTS_PER_TYPE * n_types)
-    precision = np.where(is_separable, 1 / poisson.sum(axis=1), 0)
+    precision = np.where(is_there & is_separable, 1 / poisson.sum(axis=1), 0)
     variance = poisson @ assumed + dispersion * _summed_squares(solver**2, abundance, assumed)
-    return TypeExpression(level, variance, sums.counts, sums.seen, abundance.sum(axis=0), precision)
+    return TypeExpression(level, variance, sums.counts, abundance.sum(axis=0), precision)
 
 
 def _summed_squares(weights: np.ndarray, abundance: np.ndarray, level: np.ndarray) -> np.ndarray:

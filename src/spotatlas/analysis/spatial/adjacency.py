@@ -16,3 +16,10 @@ def touching_spots(coordinates: np.ndarray) -> sparse.csr_matrix:
     spot, place = np.nonzero((nearest < n_spots) & (nearest != np.arange(n_spots)[:, None]))
     weights = (1 / np.bincount(spot)[spot]).astype(np.float32)
     return sparse.csr_matrix((weights, (spot, nearest[spot, place])), shape=(n_spots, n_spots))
+
+
+def neighbourhood_means(values: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+    """Spots x maps: the mean over each spot and those that touch it."""
+    touching = touching_spots(coordinates)
+    n_around = touching.getnnz(axis=1)[:, None].astype(np.float32)
+    return (values + n_around * (touching @ values)) / (1 + n_around)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
-from spotatlas.analysis.sizes import CLUSTERED_SPOTS
-from spotatlas.analysis.spatial.adjacency import touching_spots
+from spotatlas.analysis.limits import CLUSTERED_SPOTS
+from spotatlas.analysis.spatial.adjacency import neighbourhood_means
 from spotatlas.analysis.spatial.offset_kmeans import OffsetKMeans
 from spotatlas.core.threads import in_threads
 
@@ -26,9 +26,8 @@ def find_niches(
 ) -> Niches:
     """With no number given, the largest at which every niche is very stable, or else the stablest."""
     rng = np.random.default_rng(0)  # the same atlas always has the same niches
-    surroundings = np.vstack(
-        list(in_threads(lambda rows: _surroundings(proportions[rows], coordinates[rows]), sections.values()))
-    )
+    means = in_threads(lambda rows: neighbourhood_means(proportions[rows], coordinates[rows]), sections.values())
+    surroundings = np.sqrt(np.vstack(list(means)))  # so that rare types count
     section = np.repeat(np.arange(len(sections)), [len(proportions[rows]) for rows in sections.values()])
     quarter = 4 * section + np.concatenate([_quarters(coordinates[rows]) for rows in sections.values()])
     sample = np.sort(rng.permutation(len(section))[:CLUSTERED_SPOTS])
@@ -44,12 +43,6 @@ def find_niches(
     sizes = np.bincount(found, minlength=len(centres))
     order = np.argsort(-sizes, kind="stable")
     return Niches(np.argsort(order)[found] + 1, stability[order[: np.count_nonzero(sizes)]])
-
-
-def _surroundings(proportions: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
-    touching = touching_spots(coordinates)
-    n_around = touching.getnnz(axis=1)[:, None].astype(np.float32)
-    return np.sqrt((proportions + n_around * (touching @ proportions)) / (1 + n_around))  # so that rare types count
 
 
 def _quarters(coordinates: np.ndarray) -> np.ndarray:

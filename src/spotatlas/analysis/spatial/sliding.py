@@ -22,14 +22,15 @@ class SlidingMaps:
         self._n_spots = self._images(np.ones((len(places), 1)))[0]
         self._tissue = (self._n_spots > 0).astype(np.float32)
 
-    def p_values(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    def p_values(self, first: np.ndarray, second: np.ndarray, excess: np.ndarray) -> np.ndarray:
         """Both are spots x maps. One-sided, for each map of the first and each of the second.
 
         Shifts are lenient with patches as large as the section, and a t-test with a few small ones. Both must agree.
+        `excess` is the part of each pair's match that lies beyond what the null hypothesis allows.
         """
         drawn, slid = (self._images(values - values.mean(axis=0)) for values in (first, second))
         drawn, slid = _unit(drawn), _unit(slid / self._n_spots.clip(1))
-        return np.maximum(self._by_shifts(drawn, slid), self._by_effective_size(drawn, slid))
+        return np.maximum(self._by_shifts(drawn, slid), self._by_effective_size(drawn, slid, excess))
 
     def _by_shifts(self, drawn: np.ndarray, slid: np.ndarray) -> np.ndarray:
         """The share of all shifts that match at least as well as none. They wrap round at the edges."""
@@ -38,7 +39,7 @@ class SlidingMaps:
         scales = 1 / np.sqrt(np.where(usable, overlaps.clip(1e-30), np.nan))
         return count_better_shifts(drawn, slid, scales) / usable.sum(axis=(1, 2))[:, None]
 
-    def _by_effective_size(self, drawn: np.ndarray, slid: np.ndarray) -> np.ndarray:
+    def _by_effective_size(self, drawn: np.ndarray, slid: np.ndarray, excess: np.ndarray) -> np.ndarray:
         """A t-test of the correlation, with as many independent spots as the two autocorrelations leave."""
         height, width = self._shape
         # An autocorrelation is the same at opposite lags, so half of them will do, most of which then count twice.
@@ -52,7 +53,8 @@ class SlidingMaps:
         squares = np.outer(first[:, 0], second[:, 0]).astype(float).clip(1e-300)
         correlation = np.tensordot(drawn, slid, ((1, 2), (1, 2))) / np.sqrt(squares)
         degrees = (1 / ((first * (twice / n_pairs)) @ second.T / squares).clip(1 / n_pairs[0, 0]) - 1).clip(0.1)
-        return special.stdtr(degrees, -correlation * np.sqrt(degrees / (1 - correlation**2).clip(1e-12)))
+        score = correlation * np.sqrt(degrees / (1 - correlation**2).clip(1e-12))
+        return special.stdtr(degrees, -score * np.where(score > 0, excess, 1))
 
     def _images(self, values: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray((self._pixels @ values).T).reshape(-1, *self._shape)

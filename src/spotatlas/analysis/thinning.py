@@ -1,0 +1,144 @@
+"""Estimates at equal depth.
+
+Any estimate of a share depends on the depth: with fewer counts, rare types get more. So where the sides of a comparison
+differ in depth, the deeper one's counts are thinned, and both are solved again in one and the same way. Whatever bias
+that solver has, both sides then share it.
+"""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from spotatlas.analysis.contrasts import Contrast
+from spotatlas.analysis.limits import LARGE_DEPTH_RATIO
+from spotatlas.analysis.linear_fits import adjusted, fit_effects
+from spotatlas.atlas.expected_counts import rates_of
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.plan.selection import Selection
+from spotatlas.store.sections import SectionStore
+
+_DISPERSION = 0.3  # keeps the few genes with most counts from deciding a spot
+_SWEEPS = 40
+_RICHEST_SPOTS = 500  # of an unknown population, which show its genes
+
+
+def equalising_fractions(contrast: Contrast, depth: pd.Series, least_ratio: float) -> pd.Series | None:
+    """The fraction of its counts that each section must keep for the contrast to find no difference in depth.
+
+    None if the depths differ by less than `least_ratio`. `depth` has the counts of each section's mean spot.
+    """
+    slope = fit_effects(contrast, contrast.samples(np.log(depth).to_frame())).size[0]
+    excess = slope * contrast.used["level"]
+    return np.exp(excess.min() - excess) if np.ptp(excess) > np.log(least_ratio) else None
+
+
+def confirmed(
+    tests: pd.DataFrame,
+    contrasts: Iterable[Contrast],
+    depth: pd.Series,
+    rate: float,
+    again: Callable[[Contrast, pd.Series], pd.DataFrame],
+    keys: list[str],
+) -> pd.DataFrame:
+    """The same tests, in which a finding must also show at equal depth, and in the same direction.
+
+    `again` repeats a contrast's tests with a fraction of each section's counts, and `keys` match the rows of the two.
+    A contrast without findings cannot gain any, so it is not repeated.
+    """
+    p_values = tests["p_value"].to_numpy(float, copy=True)
+    for contrast in contrasts:
+        own = contrast.rows_in(tests)
+        fractions = equalising_fractions(contrast, depth, LARGE_DEPTH_RATIO)
+        if fractions is not None and (tests["p_adjusted"][own] < rate).any():
+            second = tests.loc[own, keys].merge(again(contrast, fractions).drop_duplicates(keys), "left", keys)
+            signs = [(table["ci_low"] + table["ci_high"]).to_numpy(float) for table in (tests[own], second)]
+            agreed = np.where(signs[0] * signs[1] > 0, second["p_value"].fillna(1), 1)
+            p_values[own] = np.maximum(p_values[own], agreed)
+    tests = tests.assign(p_value=p_values)
+    return tests.assign(p_adjusted=tests.groupby("column")["p_value"].transform(adjusted).astype(float))
+
+
+class SpotSolver:
+    """Non-negative least squares, with weights that all spots share, so that a spot's counts are read only once."""
+
+    def __init__(self, profiles: np.ndarray, usual_signal: np.ndarray, depth: float) -> None:
+        """`profiles` is populations x genes. The other two describe a usual spot."""
+        usual = (usual_signal + usual_signal.mean()) @ profiles
+        usual *= depth / usual.sum()
+        self._weighted = (profiles / (usual + _DISPERSION * usual**2).clip(1e-12)).T.astype(np.float32, order="C")
+        self._gram = (profiles @ self._weighted).astype(np.float32)
+        self.sizes = profiles.sum(axis=1)
+
+    def solve(self, counts: sparse.csr_matrix) -> np.ndarray:
+        """Spots x populations, by coordinate descent."""
+        scale = np.diag(self._gram).clip(1e-30)[:, None]
+        gram, targets = self._gram / scale, np.ascontiguousarray((counts.astype(np.float32) @ self._weighted).T / scale)
+        signal = np.zeros_like(targets)
+        for _ in range(_SWEEPS):
+            for row, target, own in zip(gram, targets, signal, strict=True):
+                np.maximum(own + target - row @ signal, 0, out=own)
+        return signal.T
+
+
+@dataclass(frozen=True)
+class Thinner:
+    """Each section's counts, thinned at random but alike on every call. `rows` are some of its spots, in order."""
+
+    blocks: Callable[[str, np.ndarray | slice], Iterable[sparse.csr_matrix]]  # of all the section's genes
+    columns: Mapping[str, np.ndarray]  # where the solver's genes are among them
+    solver: Callable[[str], SpotSolver]
+    n_types: int  # any further populations of the solver are unknown ones
+
+    @classmethod
+    def of(cls, atlas: AtlasFile, store: SectionStore, selection: Selection, signal: np.ndarray) -> Self:
+        """`signal` is spots x the types and then the unknown populations."""
+        spots, n_types = selection.spots, len(atlas.cell_types)
+        models = {model.assay: model for model in reversed(atlas.models)}
+
+        def blocks(section: str, rows: np.ndarray | slice) -> Iterator[sparse.csr_matrix]:
+            stored, own = store[section], spots["row"].to_numpy()[atlas.sections[section]]
+            return stored.counts(np.arange(len(stored.genes())), own[rows]).blocks()
+
+        @cache
+        def solver(assay: str) -> SpotSolver:
+            own, known = np.flatnonzero(spots["assay"] == assay), rates_of(models[assay], atlas.signatures).profiles
+            profiles = list(known)
+            for column in signal.T[n_types:]:  # what the types leave unexplained, where the population is richest
+                rich = np.sort(own[np.argsort(-column[own] / signal[own].sum(axis=1).clip(1e-30))[:_RICHEST_SPOTS]])
+                parts = selection.counts(store, spots.iloc[rich]).values()
+                counts = sum(block.sum(axis=0).A1 for part in parts for block in part.blocks())
+                left = (counts - signal[rich, :n_types].sum(axis=0) @ known).clip(0)
+                profiles.append(left / max(left.sum(), 1e-30) * known.sum(axis=1).mean())
+            return SpotSolver(np.array(profiles), signal[own].mean(axis=0), spots["total"].iloc[own].mean())
+
+        return cls(blocks, selection.columns, lambda section: solver(store.assay(section)), n_types)
+
+    def counts(
+        self, section: str, fraction: float, rows: np.ndarray | slice = slice(None)
+    ) -> Iterator[sparse.csr_matrix]:
+        rng = np.random.default_rng([zlib.crc32(section.encode()), 5])
+        for block in self.blocks(section, rows):
+            if fraction < 1:  # most counts are 1, and for those a binomial draw is needlessly slow
+                kept, is_more = (rng.random(block.nnz, np.float32) < fraction).astype(np.int32), block.data > 1
+                kept[is_more] = rng.binomial(block.data[is_more], fraction)
+                block = sparse.csr_matrix((kept, block.indices, block.indptr), block.shape, copy=True)
+                block.eliminate_zeros()
+            yield block
+
+    def signal(self, section: str, fraction: float, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Spots x the solver's populations. A spot that is left without counts has none of any."""
+        solver, columns = self.solver(section), self.columns[section]
+        return np.vstack([solver.solve(block[:, columns]) for block in self.counts(section, fraction, rows)])
+
+    def shares(self, section: str, fraction: float, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The types' proportions and the unknown populations' shares of the RNA. NaN for a spot without counts."""
+        signal = self.signal(section, fraction, rows)
+        cells, rna = signal[:, : self.n_types], signal * self.solver(section).sizes
+        with np.errstate(invalid="ignore"):
+            return cells / cells.sum(axis=1, keepdims=True), rna[:, self.n_types :] / rna.sum(axis=1, keepdims=True)
