@@ -35,6 +35,17 @@ def test_a_type_that_fills_the_tumour_is_found_and_those_that_it_crowds_out_are_
     assert (crowded["ci_low"] * crowded["ci_high"] > 0).mean() > 0.5
 
 
+def test_labels_that_two_donors_have_cost_the_others_little():
+    study = replace(STUDY, tumour_fold=2)
+    labels = study.labels.copy()
+    for number in range(6):
+        labels[[*range(5 * number, 5 * number + 5), *range(196 + 5 * number, 201 + 5 * number)]] = f"rare {number}"
+    vars(many := replace(study))["labels"] = labels
+    before, after = (each.label_comparisons().query("n_donors == 8") for each in (study, many))
+    assert many.label_comparisons()["n_donors"].value_counts()[2] > 5 * len(after)
+    assert (after["p_adjusted"] / after["p_value"]).max() < 2 * (before["p_adjusted"] / before["p_value"]).max()
+
+
 def test_a_gradient_is_found_on_its_own_side_with_its_slope():
     trends = found(replace(STUDY, gradient=0.7).by_distance()).drop_duplicates(["cell_type", "side"])
     (row,) = trends.itertuples()

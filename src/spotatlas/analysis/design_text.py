@@ -64,7 +64,7 @@ def plan_notes(design: StudyDesign) -> list[str]:
         for contrast in design.testable
         if (others := _confounders(design, contrast))
     ]
-    settings, columns = design.settings, design.values.drop(columns="assay")
+    settings, columns = design.settings, design.values.drop(columns=["assay", design.donor or "assay"])
     offered = listing([name for name, values in columns.items() if values.nunique() > 1])
     is_withheld = any(contrast.withheld for contrast in design.contrasts)
     needs_donor = not settings.donor and (settings.within or settings.distance_to)
@@ -79,7 +79,7 @@ def plan_notes(design: StudyDesign) -> list[str]:
         "  # names the person or animal; write section if no two sections share one",
         f"  paired: {'TRUE_OR_FALSE' if settings.paired is None else json.dumps(settings.paired)}"
         "  # true if the same donor is under several conditions",
-        f"The columns that differ between sections: {offered or 'none'}.",
+        f"Columns to choose from: {offered or 'none'}.",
     ]
 
 

@@ -11,7 +11,7 @@ from spotatlas.analysis import relative_changes
 from spotatlas.analysis.areas import Areas
 from spotatlas.analysis.contrasts import Contrast
 from spotatlas.analysis.design import StudyDesign
-from spotatlas.analysis.linear_fits import fit_effects, join_adjusted
+from spotatlas.analysis.linear_fits import adjusted, fit_effects, join_adjusted
 
 COLUMNS = [
     *("label", "other_label", "cell_type", "difference", "p_value", "p_adjusted", "ci_low", "ci_high"),
@@ -46,7 +46,15 @@ def compare_labels(labelled: Areas, design: StudyDesign, withheld: str | None) -
             margin = fit_effects(contrast, samples).margin
             table = table.assign(ci_low=table["difference"] - margin, ci_high=table["difference"] + margin)
         tables.append((contrast, table))
-    return LabelComparisons(join_adjusted(tables, COLUMNS), by_donor)
+    table = join_adjusted(tables, COLUMNS)
+    return LabelComparisons(table.assign(p_adjusted=_adjusted_by_donors(table)), by_donor)
+
+
+def _adjusted_by_donors(table: pd.DataFrame) -> pd.Series:
+    """Benjamini and Hochberg's method with weights, so that pairs which few donors have use up little of the rate."""
+    p_values = table["p_value"].astype(float)
+    weights = ((table["n_donors"].astype(float) - 1) ** 2).where(p_values.notna())
+    return np.maximum(p_values, adjusted((p_values * weights.mean() / weights).clip(upper=1).to_numpy()))
 
 
 def _pairs(labelled: Areas, design: StudyDesign, withheld: str | None) -> Iterator[Contrast]:

@@ -73,7 +73,8 @@ def _tests(answers: Mapping[str, Any]) -> Iterator[str]:
     if any(row["p_value"] is not None for pair in answers["label_comparisons"] for row in pair["rows"]):
         yield (
             "Labels were compared with each other by paired t-tests over donors, of each type's log share and of its "
-            "log ratio to the types that did not change, taking the larger p-value."
+            "log ratio to the types that did not change, taking the larger p-value. In the correction, each pair "
+            "of labels was weighted by the square of its degrees of freedom."
         )
     if answers["by_distance"] and any(row["p_value"] is not None for row in answers["by_distance"]["rows"]):
         yield (
