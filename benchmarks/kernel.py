@@ -9,15 +9,17 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from spotatlas.engine.kernels.choice import fastest_kernel, random_factors, spots_for
 from spotatlas.engine.kernels.counts import Counts
+from spotatlas.engine.kernels.cpu_spots import CpuSpots
 from spotatlas.engine.kernels.estimate import Estimate
 from spotatlas.engine.kernels.layout import GeneLayout, GeneTally
-from spotatlas.engine.kernels.likelihood import Likelihood
+from spotatlas.engine.kernels.likelihood import Likelihood, portable_kernel, triton_kernel
 from spotatlas.engine.kernels.sampling import Sampling
-from spotatlas.engine.kernels.spots import ABUNDANCE, N_GROUPS, Given, SpotPriors
+from spotatlas.engine.kernels.spots import ABUNDANCE, Given
 from spotatlas.engine.kernels.sweep import Factors, Wanted
 from spotatlas.engine.kernels.tiled import TiledKernel
+from spotatlas.engine.kernels.torch_spots import TorchSpots
+from spotatlas.model.cell2location import N_GROUPS, SpotData
 
 SECTION_SPOTS, GENES = 4000, 12_000
 GRADIENTS = Wanted(value=False)
@@ -44,7 +46,7 @@ def simulate(
     tally, sizes = GeneTally.of([block], GENES), [SECTION_SPOTS] * (n_spots // SECTION_SPOTS)
     layout = GeneLayout.sparse(tally) if is_sparse else GeneLayout.dense(tally, signatures)
     counts = Counts([[block] * 4] * len(sizes), sizes=sizes, layout=layout, device=device)
-    padded = random_factors(counts, n_types)
+    padded = counts.random_factors(n_types)
     return counts, signatures, Factors(*padded[:2], *(each[..., :GENES].contiguous() for each in padded[2:]))
 
 
@@ -63,11 +65,11 @@ def time_sampled(likelihood: Likelihood, factors: Factors) -> float:
 
 def time_spots(n_spots: int, n_types: int, device: torch.device) -> float:
     ones, rates = torch.ones(n_spots, device=device), torch.zeros(ABUNDANCE + n_types, device=device)
-    spots = spots_for(device)(SpotPriors(ones, ones, ones, ones, 1, 1, 1), n_types)
+    spots = (CpuSpots if device.type == "cpu" else TorchSpots)(SpotData(0 * ones.long(), ones, ones), n_types)
     noise = spots.noise(torch.Generator(device))
 
     def step() -> None:
-        given = Given(ones.new_ones(N_GROUPS, n_types), ones, *spots.draw(noise, 1))
+        given = Given(ones.new_ones(N_GROUPS, n_types), ones.new_ones(1, 1), *spots.draw(noise, 1))
         spots.step(noise, 1, given, rates, 0, with_value=False)
 
     return seconds(step, device)
@@ -80,6 +82,7 @@ def main() -> None:
     parser.add_argument("--types", type=int, default=30)
     options = parser.parse_args()
     device, sizes = options.device, (options.spots, options.types)
+    fastest_kernel = portable_kernel if device.type == "cpu" else triton_kernel
 
     def say(name: str, taken: float) -> None:
         print(f"{name}: {1000 * taken:.2f} ms, {taken / options.spots * 1e9:,.1f} ns a spot", flush=True)

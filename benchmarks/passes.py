@@ -5,15 +5,13 @@ import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
-import torch
-
 from benchmarks import runs, scenarios
+from benchmarks.exact_loss import exact_loss
 from benchmarks.harness import CORES, WORK
 from benchmarks.measures import correlation, proportions
 from spotatlas.engine import fused
 from spotatlas.engine.interface import Hardware
 from spotatlas.engine.kernels.sampling import Sampling
-from spotatlas.engine.shard import exact_loss
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--sets", nargs="+", choices=scenarios.CELLS_PER_SPOT, default=list(scenarios.CELLS_PER_SPOT))
@@ -28,7 +26,7 @@ for name in options.sets:
             continue
         with patch.object(Sampling, "saves_time", False):
             every = fused.fit(problem, Hardware("cpu", CORES), Path(folder, "every.pt"))
-    ours, theirs = (exact_loss(problem, fit.sites, torch.device("cpu"), n_draws=20) for fit in (few, every))
+    ours, theirs = (exact_loss(problem, fit.sites, n_draws=20) for fit in (few, every))
     r = correlation(*(proportions(fit.sites["w_sf"].mean()) for fit in (few, every)))
     print(
         f"{name}, {sum(map(len, problem.sections)):,} spots x {len(problem.signatures):,} genes: "

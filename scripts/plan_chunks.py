@@ -16,6 +16,11 @@ def make(budget: Budget) -> None:
 
 
 with job(snakemake.log[0]):
-    stated = params.settings["chunking"]["memory_gb"]
-    budget = find_budget(stated, asked=resources.device, on_cluster=resources.on_cluster, kept=Path(params.memory))
+    budget = find_budget(
+        params.settings["chunking"]["memory_gb"],
+        asked="cuda" if resources.device == "auto" and resources.get("own_gpu") else resources.device,
+        on_cluster=resources.on_cluster,
+        kept=Path(params.memory),
+        n_gpus=params.settings["mapping"]["gpus"],
+    )
     plan_around_fits(make, budget, plan=Path(output.plan), work=params.work, note=Path(params.fitted_plan))

@@ -47,11 +47,11 @@ def test_the_jobs_before_training_load_nothing_slow():
 def test_the_kernels_need_only_torch_numba_and_numpy():
     # They are made to look absent, since numba imports SciPy where it can.
     absent = ["pandas", "pyro", "pydantic", "anndata", "scipy"]
-    names = "choice", "estimate", "cpu", "cpu_spots", "guide_terms"
+    names = "estimate", "cpu", "cpu_spots", "torch_spots", "guide_terms"
     kernels = ", ".join(f"spotatlas.engine.kernels.{name}" for name in names)
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {kernels}"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_fused_engine_does_not_wait_for_the_imports_of_cell2location():
-    assert loaded_by("spotatlas.engine.fused") & HEAVY == {"torch"}
+    assert loaded_by("spotatlas.engine.fused", "spotatlas.engine.regression") & HEAVY == {"torch"}

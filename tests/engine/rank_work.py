@@ -13,9 +13,8 @@ CPU = torch.device("cpu")
 
 
 def loss_and_gradients(problem, ranks):
-    """At one point and for one draw, both made for all spots and then shared out. Also the sections' misfit."""
+    """At one point and for one draw, both made for all spots and then shared out."""
     from spotatlas.engine.kernels.torch_spots import TorchSpots
-    from spotatlas.engine.large_background import misfit
     from spotatlas.engine.shard import Noise, Shard
     from tests.engine.problems import gradients_of_first_step
 
@@ -23,7 +22,7 @@ def loss_and_gradients(problem, ranks):
     ranks.meet(CPU)
     shard, generator = Shard(problem, CPU, ranks), torch.Generator().manual_seed(0)
     own = slice(ranks.rank, None, ranks.size)
-    shard.spots = TorchSpots(shard.model.spot_priors(shard.counts.section, own), shard.n_types)  # takes any noise
+    shard.spots = TorchSpots(shard.spot_data, shard.n_types)  # takes any noise
     whole = Shard(problem, CPU, Ranks()).gather()
     of_spots, shared = whole["spots"].movedim(-1, 0), whole["shared"]
     for state in (of_spots, shared):
@@ -31,20 +30,17 @@ def loss_and_gradients(problem, ranks):
     shard.take_up(whole)
     normals = [torch.randn(state[0].shape, generator=generator) for state in (shared, of_spots)]
     loss = ranks.sum(shard.step(Noise(normals[:1], normals[1][own]), 0, 0, with_value=True))
-    return loss, gradients_of_first_step(shard), misfit(shard)
+    return loss, gradients_of_first_step(shard)
 
 
 def on_three_ranks_then_two(problem, ranks):
-    """Starting the processes is most of the cost, so they also compare findings, and regroup as two and one."""
-    from spotatlas.engine.probe import worst_of_ranks
-
+    """Starting the processes is most of the cost, so they regroup as two and one."""
     three = loss_and_gradients(problem, ranks)
-    findings = worst_of_ranks([("good", True, "right"), ("bad", ranks.rank != 2, "wrong")], ranks)
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
     group, rank = divmod(ranks.rank, 2)
     regrouped = replace(ranks, rank=rank, size=2 - group, meeting_file=f"{ranks.meeting_file}-{group}")
-    return {3: three, 2: loss_and_gradients(problem, regrouped)}, findings
+    return {3: three, 2: loss_and_gradients(problem, regrouped)}
 
 
 def one_rank_hangs(ranks):

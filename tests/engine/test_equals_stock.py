@@ -8,53 +8,17 @@ import torch.nn.functional as F
 
 from spotatlas.cli.simulate import make_reference, make_tissue
 from spotatlas.config import Genes, Reference
+from spotatlas.engine.elbo import Draw, loss_and_gradients
+from spotatlas.engine.kernels.spots import PLACES_IN_A_ROW
+from spotatlas.engine.ranks import Ranks
+from spotatlas.engine.regression import GroupedRegression
+from spotatlas.engine.shard import Shard
 from spotatlas.inputs.reference.summary import load_reference_cells, summarise_reference
+from spotatlas.model import cell2location
 from tests.engine.problems import gradients_of_first_step, simulated
 from tests.kernels.cases import KERNELS, relative_error, spots_normals
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("stock")]
-
-
-def shift(guide):
-    """Leave the starting point, where many gradients vanish by symmetry."""
-    generator = torch.Generator().manual_seed(0)
-    for _, parameter in sorted(guide.named_parameters()):
-        parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator).to(parameter.device)
-
-
-def sampled_loss(model, guide, args, draw=None):
-    """Pyro's own ELBO. Returns the draw too, so that another model can be given it."""
-    pyro.clear_param_store()
-    torch.manual_seed(1)
-    if draw is None:
-        draw = [torch.randn(loc.shape) for _, loc in sorted(guide.locs.named_parameters())]
-    noise = {}
-    for (name, loc), normals in zip(sorted(guide.locs.named_parameters()), draw, strict=True):
-        scale = F.softplus(getattr(guide.scales, name))
-        noise[name] = loc + scale * normals.to(loc.device)
-    guide_trace = pyro.poutine.trace(pyro.poutine.condition(guide, data=noise)).get_trace(*args)
-    values = {name: site["value"] for name, site in guide_trace.nodes.items() if site["type"] == "sample"}
-    model_trace = pyro.poutine.trace(pyro.poutine.condition(model, data=values)).get_trace(*args)
-    loss = guide_trace.log_prob_sum() - model_trace.log_prob_sum()
-    names, parameters = zip(*sorted(guide.named_parameters()), strict=True)
-    return loss.detach(), dict(zip(names, torch.autograd.grad(loss, parameters), strict=True)), draw
-
-
-def assert_same_loss(stock, stock_args, model, guide, args):
-    stock.guide(*stock_args)
-    theirs, ours = dict(stock.guide.named_parameters()), dict(guide.named_parameters())
-    assert theirs.keys() == ours.keys()
-    for name, start in theirs.items():
-        torch.testing.assert_close(ours[name].cpu(), start, rtol=1e-5, atol=1e-5)
-    shift(stock.guide)
-    shift(guide)
-
-    expected_loss, expected, draw = sampled_loss(stock.model, stock.guide, stock_args)
-    loss, gradients, _ = sampled_loss(model, guide, args, draw)
-
-    assert relative_error(loss, expected_loss.double()) < 1e-4
-    for name, gradient in gradients.items():
-        assert relative_error(gradient, expected[name].double()) < 1e-4, name
 
 
 def stocks_model(problem):
@@ -67,54 +31,57 @@ def stocks_model(problem):
     return build_model(problem).module, (counts, torch.arange(len(counts)), section[:, None])
 
 
-@pytest.mark.parametrize("priors", ["cell2location", "tuned"])
-def test_a_fit_starts_where_stocks_does(priors):
-    from spotatlas.engine.guide import posteriors
-    from spotatlas.engine.ranks import Ranks
-    from spotatlas.engine.shard import Shard
+def assert_same_start(states, stock, args):
+    from spotatlas.engine.stock import posteriors
 
-    problem, _ = simulated(priors=priors)
-    stock, args = stocks_model(problem)
+    pyro.clear_param_store()
     stock.guide(*args)
-    shard = Shard(problem, torch.device("cpu"), Ranks())
-
-    theirs, ours = posteriors(stock.guide), shard.by_site(shard.kept)
-
-    assert ours.keys() == theirs.keys()
+    theirs = posteriors(stock.guide)
+    assert states.keys() == theirs.keys()
     for name, (loc, scale) in theirs.items():
-        np.testing.assert_allclose(ours[name][0], loc, atol=1e-5, err_msg=name, strict=True)
-        np.testing.assert_allclose(F.softplus(ours[name][1]), scale, atol=1e-5, err_msg=name)
+        np.testing.assert_allclose(states[name][0], loc, atol=1e-5, err_msg=name, strict=True)
+        np.testing.assert_allclose(F.softplus(states[name][1]), scale, atol=1e-5, err_msg=name)
 
 
-def expected_elbo(model, args, parameters, normals):
+def test_a_fit_starts_where_stocks_does():
+    problem, _ = simulated()
+    shard = Shard(problem, torch.device("cpu"), Ranks())
+    assert_same_start(shard.by_site(shard.kept), *stocks_model(problem))
+
+
+def expected_elbo(model, args, parameters, normals, further_term=None):
     """Pyro's densities at one draw, with each site's own term integrated by quadrature."""
-    from spotatlas.engine.guide import Sites
-
     posterior = {name: (loc, F.softplus(raw)) for name, (loc, raw) in parameters.items()}
-    with Sites({name: (loc + scale * normals[name]).exp() for name, (loc, scale) in posterior.items()}) as sites:
-        model(*args)
-    observed = [site for site in sites.seen.values() if site["is_observed"]]
-    elbo = sum(site["fn"].log_prob(site["value"]).double().sum() for site in observed)
+    draw = {name: (loc + scale * normals[name]).exp() for name, (loc, scale) in posterior.items()}
+    sites = pyro.poutine.trace(pyro.poutine.condition(model, draw)).get_trace(*args).nodes
+    elbo = sites["data_target"]["fn"].log_prob(sites["data_target"]["value"]).double().sum()
+    if further_term:
+        elbo = elbo + further_term(draw["w_sf"], None).sum()
     nodes, weights = np.polynomial.hermite_e.hermegauss(12)
     for name, (loc, scale) in posterior.items():
         for node, weight in zip(nodes, weights / weights.sum(), strict=True):
             z = (loc.double() + scale.double() * node).exp()
             entropy = -torch.distributions.LogNormal(loc, scale).log_prob(z).sum()
-            elbo = elbo + weight * (sites.seen[name]["fn"].log_prob(z).sum() + entropy)
+            elbo = elbo + weight * (sites[name]["fn"].log_prob(z).sum() + entropy)
     return elbo
 
 
-@pytest.mark.parametrize(("kernel", "priors"), [*((name, "cell2location") for name in KERNELS), ("numba", "tuned")])
-def test_mapping(kernel, priors):
-    from spotatlas.engine.kernels.likelihood import Likelihood
-    from spotatlas.engine.ranks import Ranks
-    from spotatlas.engine.shard import Shard
-    from spotatlas.engine.spatial_model import PLACES_IN_A_ROW
+def low_entropy(abundance, spots):
+    shares = abundance / abundance.sum(1, keepdim=True)
+    return 30 * (shares * shares.log()).sum(1)
 
-    problem, _ = simulated(detection_alpha=np.array([20, 200, 50], np.float32), priors=priors)
+
+@pytest.mark.parametrize("further_term", [None, low_entropy])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_mapping(request, monkeypatch, kernel, further_term):
+    """A further prior on the abundances needs an entry in the model's list, and no word in any kernel."""
+    if further_term:
+        monkeypatch.setattr(cell2location, "abundance_terms", lambda _: [further_term])
+    if kernel != "numba":
+        request.getfixturevalue("without_numba")
+    problem, _ = simulated(detection_alpha=np.array([20, 200, 50], np.float32))
     kernel_class, device = KERNELS[kernel]()
-    shard, generator = Shard(problem, torch.device(device), Ranks()), torch.Generator().manual_seed(0)
-    shard.likelihood = Likelihood(shard.counts, problem.signatures, kernel_class)
+    shard, generator = Shard(problem, torch.device(device), Ranks(), kernel_class), torch.Generator().manual_seed(0)
     for state in shard.by_site(shard.kept).values():
         state[:2] += 0.3 * torch.randn(state[:2].shape, generator=generator).to(device)
     shard.go_back()
@@ -127,7 +94,7 @@ def test_mapping(kernel, priors):
 
     loss = shard.step(noise, 0, 0, with_value=True)
 
-    expected_loss = -expected_elbo(stock.model, args, parameters, normals)
+    expected_loss = -expected_elbo(stock.model, args, parameters, normals, further_term)
     expected_loss.backward()
     assert relative_error(loss, expected_loss.detach()) < 1e-5
     for name, gradient in gradients_of_first_step(shard).items():
@@ -136,8 +103,6 @@ def test_mapping(kernel, priors):
 
 @pytest.mark.parametrize("covariates", [[], ["donor", "chemistry"]])
 def test_regression(tmp_path, covariates):
-    from spotatlas.engine.guide import Guide
-    from spotatlas.engine.regression import GroupedRegression
     from spotatlas.engine.stock import build_regression
 
     reference = make_reference(make_tissue(120, 4), 30, n_batches=3)
@@ -149,6 +114,16 @@ def test_regression(tmp_path, covariates):
     batch = next(iter(stock._make_data_loader(stock.adata, batch_size=120)))
     stock_args, _ = stock.module._get_fn_args_from_batch(batch)
     model = GroupedRegression(summary)
-    guide = Guide(model, model.args, {"per_cluster_mu_fg": torch.tensor(summary.cluster_means()).float() + 1e-4})
+    block, generator = model.start(summary.cluster_means()), torch.Generator().manual_seed(0)
+    assert_same_start(block.split(block.parameters), stock.module, stock_args)
+    block.parameters += 0.3 * torch.randn(block.parameters.shape, generator=generator)  # or many gradients vanish
+    parameters = {name: rows.clone().requires_grad_() for name, rows in block.split(block.parameters).items()}
+    noise = torch.randn(block.parameters.shape[1], generator=generator)
 
-    assert_same_loss(stock.module, stock_args, model, guide, model.args)
+    loss = loss_and_gradients(model.step_terms, [Draw(block, noise)], with_value=True)
+
+    expected_loss = -expected_elbo(stock.module.model, stock_args, parameters, block.split(noise))
+    expected_loss.backward()
+    assert relative_error(loss, expected_loss.detach()) < 1e-5
+    for name, gradient in block.split(block.parameters.grad).items():
+        assert relative_error(gradient, parameters[name].grad) < 1e-4, name

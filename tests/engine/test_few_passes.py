@@ -7,16 +7,15 @@ import pytest
 import torch
 from scipy import sparse
 
+from benchmarks.exact_loss import exact_loss
 from benchmarks.measures import correlation, proportions
 from spotatlas.engine.interface import Hardware, load_engine
 from spotatlas.engine.kernels import sampling
 from spotatlas.engine.kernels.estimate import Estimate
 from spotatlas.engine.progress import Checkpoint
-from spotatlas.engine.shard import exact_loss
 from tests.engine.problems import pose, simulated
 
 pytestmark = pytest.mark.slow
-CPU = torch.device("cpu")
 
 
 @pytest.fixture
@@ -51,7 +50,7 @@ def test_a_few_dozen_passes_give_the_answer_of_one_in_each_step(fit, make):
     assert few.record.passes < 48
     assert every.record.passes == every.record.steps
     assert correlation(*(proportions(each.sites["w_sf"].mean()) for each in (few, every))) > 0.995
-    assert exact_loss(problem, few.sites, CPU, 20) < 1.001 * exact_loss(problem, every.sites, CPU, 20)
+    assert exact_loss(problem, few.sites, 20) < 1.001 * exact_loss(problem, every.sites, 20)
 
 
 def test_a_fit_goes_over_to_exact_passes_where_its_samples_mislead(fit, monkeypatch):
@@ -68,7 +67,7 @@ def test_a_fit_goes_over_to_exact_passes_where_its_samples_mislead(fit, monkeypa
     misled = fit(problem)
 
     assert misled.record.passes > misled.record.steps - 250
-    assert exact_loss(problem, misled.sites, CPU, 20) < 1.001 * exact_loss(problem, sound.sites, CPU, 20)
+    assert exact_loss(problem, misled.sites, 20) < 1.001 * exact_loss(problem, sound.sites, 20)
 
 
 def test_a_resumed_fit_reads_the_same_samples(fit, monkeypatch):

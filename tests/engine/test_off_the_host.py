@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from spotatlas.engine.interface import Hardware, load_engine
-from spotatlas.engine.kernels.tiled import _TILE_ENTRIES, TiledKernel
+from spotatlas.engine.kernels.tiled import _TILE_ENTRIES
 from tests.engine.problems import simulated
 
 pytestmark = pytest.mark.slow
@@ -27,14 +27,13 @@ def test_steps_stay_on_the_device(monkeypatch, tmp_path, shares_globals, layout)
     from spotatlas.engine.windows import take_steps
 
     nuclei = np.full(70, 8, np.float32)
-    problem, _ = simulated(n_genes=400, max_steps=1, nuclei=nuclei, nuclei_error=0.2, priors="tuned")
+    problem, _ = simulated(n_genes=400, max_steps=1, nuclei=nuclei, nuclei_error=0.2)
     problem.sections[0].counts.data[0] = 50_000  # past what the table holds
     if shares_globals:
         first = load_engine("fused")(problem, Hardware("cpu"), tmp_path / "fit.pt")
         problem = replace(problem, frozen=first.shared_sites())
     monkeypatch.setitem(_TILE_ENTRIES, "meta", 2**20)
-    monkeypatch.setattr("spotatlas.engine.shard.fastest_kernel", TiledKernel)
-    monkeypatch.setattr("spotatlas.engine.shard.is_sparse", lambda *_: layout == "sparse")
+    monkeypatch.setattr("spotatlas.engine.loading.is_sparse", lambda *_: layout == "sparse")
     monkeypatch.setattr("spotatlas.engine.kernels.layout._DENSE_FROM", 0.9)
     monkeypatch.setattr(Sampling, "saves_time", layout != "exact")
     torch.ones(1, device="meta").add(1)  # the first such sum imports modules that need the real Generator

@@ -8,7 +8,6 @@ from spotatlas.core.errors import UserError
 from spotatlas.core.files import read_json
 from spotatlas.engine import devices, probe
 from spotatlas.engine.interface import Hardware
-from spotatlas.engine.kernels.tiled import TiledKernel
 
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 
@@ -37,14 +36,28 @@ def test_a_missing_compiler_and_a_missing_header_are_told_apart(monkeypatch, tmp
     assert "Triton needs gcc or clang" in probe.check_compiler()[2]
 
 
-class SlightlyOff(TiledKernel):
-    def add_part(self, out, factors, *rest):
-        super().add_part(out, factors._replace(detection=1.01 * factors.detection), *rest)
+@pytest.mark.slow
+def test_a_whole_fit_with_the_gpus_pytorch_code_passes_the_doctor_and_a_wrong_one_fails(monkeypatch, request):
+    problem, fit = probe._simulate()[0], probe._fit
+    on_cpu = fit(problem, Hardware("cpu"))
+    request.getfixturevalue("without_numba")
+    off_cpu = fit(problem, Hardware("cpu"))
+    monkeypatch.setattr(probe, "_fit", lambda _, hardware: on_cpu if hardware.device == "cpu" else off_cpu)
+
+    _, passed, found = probe.check_fit("cell2location", Hardware("cuda"))
+
+    print(found)
+    assert (on_cpu.record.kernel, off_cpu.record.kernel, passed) == ("numba", "PyTorch", True)
+    off_cpu.sites["w_sf"].loc[:, 0] += 1
+    assert not probe.check_fit("cell2location", Hardware("cuda"))[1]
 
 
-def test_a_kernel_that_is_wrong_or_does_not_run_fails():
-    kernels = {"right": TiledKernel, "wrong": SlightlyOff, "broken": lambda *_: 1 / 0}
-    assert [passed for _, passed, _ in probe.compare_kernels(probe.CPU, kernels)] == [True, False, False]
+@without_a_gpu
+@pytest.mark.slow
+def test_a_fit_that_fails_on_the_device_is_a_finding(monkeypatch):
+    fit = probe._fit
+    monkeypatch.setattr(probe, "_fit", lambda problem, hardware: hardware.device == "cpu" or fit(problem, hardware))
+    assert "should train on a GPU" in probe.check_fit("cell2location", Hardware("cuda"))[2]
 
 
 @without_a_gpu

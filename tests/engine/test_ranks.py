@@ -10,7 +10,7 @@ import pytest
 
 from spotatlas.core.errors import UserError
 from spotatlas.engine.fit import SPOT_SITES
-from spotatlas.engine.ranks import run_ranks
+from spotatlas.engine.ranks import loopback_only, run_ranks
 from tests.engine import rank_work
 from tests.engine.problems import simulated
 from tests.kernels.cases import relative_error
@@ -32,17 +32,21 @@ def test_loss_and_gradients_do_not_depend_on_the_number_of_ranks():
     nuclei = np.where(np.arange(62) % 4, 7, np.nan).astype(np.float32)
     problem = simulated((41, 20, 1), nuclei=nuclei, nuclei_error=0.2)[0]
 
-    expected_loss, expected, expected_misfit = run_ranks(partial(rank_work.loss_and_gradients, problem), 1)
-    by_size, findings = run_ranks(partial(rank_work.on_three_ranks_then_two, problem), 3)
+    expected_loss, expected = run_ranks(partial(rank_work.loss_and_gradients, problem), 1)
+    by_size = run_ranks(partial(rank_work.on_three_ranks_then_two, problem), 3)
 
-    assert findings == [("good", True, "right"), ("bad", False, "on rank 2, wrong")]
     for size in (2, 3):
-        loss, gradients, misfit = by_size[size]
-        assert misfit == pytest.approx(expected_misfit, rel=1e-4)
+        loss, gradients = by_size[size]
         assert relative_error(loss, expected_loss) < 1e-6
         assert gradients.keys() > set(SPOT_SITES)
         for site, gradient in gradients.items():
             assert relative_error(gradient, expected[site].double()) < 1e-4, (size, site)
+
+
+@pytest.mark.parametrize(("system", "interface"), [("linux", "lo"), ("darwin", "lo0")])
+def test_the_ranks_meet_on_the_systems_own_loopback(monkeypatch, system, interface):
+    monkeypatch.setattr(sys, "platform", system)
+    assert loopback_only() == {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
 
 
 def test_a_hung_rank_ends_its_fit_with_a_message_and_another_fits_ranks_die_with_their_parent(tmp_path):

@@ -6,12 +6,11 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
+from benchmarks.exact_loss import exact_loss
 from benchmarks.measures import correlation, proportions
 from spotatlas.config import Reference
 from spotatlas.engine.interface import Hardware, load_engine
-from spotatlas.engine.shard import exact_loss
 from tests.engine.problems import DATA, needs_real_data, real
 
 pytestmark = [pytest.mark.slow, needs_real_data]
@@ -28,7 +27,7 @@ def test_the_default_schedule_gives_stocks_answer(tmp_path, name, least_r, stock
     ours = fit.sites["w_sf"].mean()
     stock = pd.read_csv(DATA / name / "stock/mean_abundance_seed0.csv", index_col=0).loc[spots]
     r_proportions, r_abundance = correlation(proportions(ours), proportions(stock)), correlation(ours, stock)
-    excess = exact_loss(problem, fit.sites, torch.device("cpu"), n_draws=200) / stock_loss - 1
+    excess = exact_loss(problem, fit.sites, n_draws=200) / stock_loss - 1
     print(f"{name}: {fit.record.steps} steps, r {r_proportions:.4f} and {r_abundance:.4f}, loss {excess:+.3%}")
     assert r_proportions >= least_r
     assert r_abundance >= 0.95

@@ -38,12 +38,12 @@ def test_samples_grow_while_they_add_more_noise_than_the_draw():
     for noise in (5, 5, 1.5, 1.5):
         window = schedule.next_window()
         schedule.accept(window, {window.stop: 1000}, noise)
-    assert schedule.doublings == 2
+    assert schedule.sample_multiple == 4
 
     for noise in (0.9, 4, 0.9):
         window = schedule.next_window()
         schedule.accept(window, {window.stop: 1000}, noise)
-    assert schedule.doublings == 2
+    assert schedule.sample_multiple == 4
 
 
 @pytest.mark.parametrize(("exact_gain", "hold"), [(0, 250), (2, None)])

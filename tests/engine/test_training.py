@@ -65,8 +65,7 @@ def test_the_seed_and_the_threads_settle_every_bit(tmp_path):
 def test_a_resumed_fit_gives_the_undisturbed_answer(fit, monkeypatch, caplog, engine):
     from spotatlas.engine.progress import Checkpoint
 
-    monkeypatch.setattr("spotatlas.engine.large_background._MOST_MISFIT", -1)
-    problem, _ = simulated(max_steps=330 if engine == "fused" else 12)
+    problem, _ = simulated(max_steps=330 if engine == "fused" else 12, large_background=True)
     whole = fit(problem, engine, "whole")
     save, saves = Checkpoint.save, []
 
@@ -86,6 +85,7 @@ def test_a_resumed_fit_gives_the_undisturbed_answer(fit, monkeypatch, caplog, en
 
     assert "Resuming from step" in caplog.text
     assert resumed.record.steps == whole.record.steps
+    assert resumed.record.held_background == (engine == "fused")
     np.testing.assert_array_equal(resumed.sites["w_sf"], whole.sites["w_sf"])
 
 
@@ -155,6 +155,7 @@ def test_the_fingerprint_follows_everything_that_changes_the_answer():
         {"detection_mean": 1.0},
         {"detection_alpha": np.array([20, 20, 21], np.float32)},
         {"seed": 1},
+        {"large_background": True},
         {"max_steps": 5},
         {"nuclei": np.ones(70, np.float32), "nuclei_error": 0.2},
         {"nuclei": np.ones(70, np.float32), "nuclei_error": 0.3},
@@ -166,13 +167,12 @@ def test_the_fingerprint_follows_everything_that_changes_the_answer():
 
 
 def test_a_large_group_loading_cannot_also_be_wide():
+    from benchmarks.exact_loss import shard_at
     from spotatlas.core.lognormal import LogNormal
-    from spotatlas.engine.ranks import Ranks
-    from spotatlas.engine.shard import Shard
 
-    shard, loc = Shard(simulated()[0], torch.device("cpu"), Ranks()), np.full((70, 50), -2, np.float32)
+    loc = np.full((70, 50), -2, np.float32)
     loc[0] = 3
-    shard.assign({"z_sr_groups_factors": LogNormal(loc, np.full_like(loc, 2))})
+    shard = shard_at(simulated()[0], {"z_sr_groups_factors": LogNormal(loc, np.full_like(loc, 2))})
 
     shard.step(next(shard.noise(0, 0)), 0, 0, with_value=False)
     shard.keep()

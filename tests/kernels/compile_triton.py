@@ -41,11 +41,12 @@ def build(kernel, options, architecture):
 
 
 if __name__ == "__main__":
-    for n_types, architecture in product((2, 30, 64, 100, 200), (80, 90)):
+    for n_types, architecture in product((2, 30, 64, 100, 200), (80, 90, 100)):
         for kernel, options in launch_options(n_types).items():
             built, case = build(kernel, options, architecture), f"{kernel.__name__}, sm_{architecture}, {n_types} types"
             spilled = spilled_bytes(built.asm["cubin"])
             assert spilled <= (0 if n_types <= 128 else 512), (case, spilled)
             assert ("mma" in built.asm["ptx"]) == (options.get("PRECISION") == "tf32x3"), case
+            assert not re.search("wgmma|tcgen05", built.asm["ptx"]), case  # Triton has open faults in both
             assert built.metadata.shared <= SMALLEST_SHARED_MEMORY, (case, built.metadata.shared)
             print(f"{case}: {spilled} bytes spilled, {built.metadata.shared} of shared memory")

@@ -1,5 +1,8 @@
 import subprocess
 import sys
+from pathlib import Path
+
+import spotatlas
 
 LOOP = """
 from spotatlas.core.compiled import compiled
@@ -25,3 +28,8 @@ def test_a_loop_is_compiled_again_only_when_a_file_that_it_imports_has_changed(t
     assert result_and_cache_hits() == ["2", "0"]
     assert result_and_cache_hits(unrelated="FACTOR = 5") == ["2", "1"]
     assert result_and_cache_hits(far="FACTOR = 3") == ["3", "0"]
+
+
+def test_no_loop_uses_numbas_own_cache():
+    sources = Path(spotatlas.__file__).parent.glob("*/**/*.py")
+    assert [path.name for path in sources if "cache=True" in path.read_text()] == []

@@ -45,10 +45,10 @@ def test_at_its_anchor_the_estimate_is_exact():
     assert max(case.errors(estimate(factors, Wanted()), case.answer()).values()) < 1e-4
 
 
-@pytest.mark.parametrize(("doublings", "is_sparse"), list(product([0, 1, 9], [False, True])))
-def test_a_sample_stays_within_its_sections(doublings, is_sparse):
+@pytest.mark.parametrize(("multiple", "is_sparse"), list(product([1, 2, 512], [False, True])))
+def test_a_sample_stays_within_its_sections(multiple, is_sparse):
     counts = problem((1, 0, 500, 97), 900, 4, is_sparse=is_sparse).counts()
-    sampling, generator = Sampling(counts, 4, doublings), np.random.default_rng(0)
+    sampling, generator = Sampling(counts, 4, multiple), np.random.default_rng(0)
 
     for _ in range(50):
         for part in sampling.draw(generator):

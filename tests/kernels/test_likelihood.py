@@ -1,21 +1,17 @@
-import logging
 import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import spotatlas
-from spotatlas.engine.kernels.choice import faster_of, triton_or_pytorch
-from spotatlas.engine.kernels.likelihood import Likelihood
 from spotatlas.engine.kernels.sweep import Part, Sweep, Wanted
-from spotatlas.engine.kernels.tiled import TiledKernel
-from tests.kernels.cases import DEVICE, KERNELS, problem, relative_error
+from tests.kernels.cases import KERNELS, problem, relative_error
 
 CASES = {
     "one spot": lambda: problem((1,), 5, 2),
@@ -114,55 +110,48 @@ def test_cpu_kernel_follows_the_thread_count_and_repeats_its_bits(is_sparse):
     assert max(case.errors(runs[0], runs[1]).values()) < 1e-4
 
 
-def chosen(choose, n_types=3):
-    case = problem((9,), 20, n_types)
-    return Likelihood(case.counts(DEVICE), case.signatures, choose).kernel
+class Operations(TorchDispatchMode):
+    """Lists PyTorch's operations, each of which a GPU would launch."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.seen.append(operation)
+        return operation(*args, **kwargs or {})
 
 
-def test_triton_is_chosen_where_it_runs():
-    pytest.importorskip("triton")
-    assert chosen(triton_or_pytorch).name == "Triton"
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_the_pytorch_kernels_operations_do_not_grow_with_the_sections(is_sparse):
+    def operations(n_sections):
+        likelihood, factors = problem((2000 // n_sections,) * n_sections, 200, 5, is_sparse=is_sparse).on("pytorch")
+        with Operations() as made:
+            likelihood(factors, Wanted())
+        return made.seen
 
-
-@pytest.mark.parametrize("order", [1, -1])
-def test_the_faster_kernel_is_taken(order):
-    class Slow(TiledKernel):
-        def add_part(self, *arguments):
-            time.sleep(0.25)
-            super().add_part(*arguments)
-
-    def choose(counts, signatures):
-        return faster_of([Slow(counts, signatures), TiledKernel(counts, signatures)][::order], counts, 3)
-
-    assert type(chosen(choose)) is TiledKernel
-
-
-def test_pytorch_takes_over_where_triton_cannot_run(caplog):
-    with caplog.at_level(logging.WARNING):
-        assert isinstance(chosen(triton_or_pytorch, n_types=300), TiledKernel)
-    assert "Triton cannot run here" in caplog.text
+    assert operations(2) == operations(100)
 
 
 @pytest.mark.slow
-def test_triton_compiles_for_a100_and_h100():
+def test_triton_compiles_for_the_a100_the_h100_and_blackwell():
     pytest.importorskip("triton")
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     done = subprocess.run(
         [sys.executable, "-m", "tests.kernels.compile_triton"], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("bytes spilled") == 30
+    assert done.stdout.count("bytes spilled") == 45
 
 
 @pytest.mark.slow
 def test_compiled_code_is_cached_where_the_install_is_read_only(tmp_path):
     shutil.copytree(
-        Path(spotatlas.__file__).parent / "engine", tmp_path / "spotatlas/engine", ignore=lambda *_: ["__pycache__"]
+        Path(spotatlas.__file__).parent, tmp_path / "spotatlas", ignore=lambda *_: ["__pycache__", "workflow"]
     )
-    (tmp_path / "spotatlas/__init__.py").touch()
     (tmp_path / "spotatlas/engine/kernels/__pycache__").touch()  # not even root can write into a file
     code = "from spotatlas.engine.kernels.cpu_list import sweep_list; print(sweep_list.stats.cache_path)"
-    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "PYTHONPATH": ""}
 
     cache = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment, text=True)
 

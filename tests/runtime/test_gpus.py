@@ -1,6 +1,8 @@
 """No test machine has a card, so NVML's answers are written out here."""
 
 import os
+import re
+import shutil
 import threading
 from types import SimpleNamespace
 
@@ -8,6 +10,8 @@ import pynvml
 import pytest
 from filelock import FileLock
 
+from benchmarks import runs
+from spotatlas.cli.simulate import make_section, make_tissue
 from spotatlas.core.units import GIB
 from spotatlas.plan.budget import Budget
 from spotatlas.runtime import gpus
@@ -38,18 +42,38 @@ def a_whole_and_a_divided_card(monkeypatch):
 
 @pytest.mark.usefixtures("a_whole_and_a_divided_card")
 @pytest.mark.parametrize(
-    ("named", "gib", "source"),
+    ("named", "seen_by_cuda", "gib"),
     [
-        ("0", 80, "detected"),
-        ("GPU-aa", 80, "detected"),
-        ("MIG-cccc", 20, "detected"),
-        ("1", 5, "detected"),
-        ("MIG-GPU-bbbb/1/0", 10, "assumed"),
+        ("1", [80], 80),  # CUDA counts the fastest first, and NVML by the slots
+        ("0", [20], 20),
+        ("GPU-aa", [80], 80),
+        ("MIG-cccc", [20], 20),
+        ("MIG-GPU-bbbb/1/0", [5], 5),
+        ("MIG-cccc,MIG-dddd", [20], 5),  # a process sees one slice, and a job may be given the other
+        (None, [20], 5),
     ],
 )
-def test_a_card_or_a_mig_slice_is_planned_as_a_gpu_of_its_own_size(monkeypatch, tmp_path, named, gib, source):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", named)
-    assert find_budget(None, asked="auto", on_cluster=False, kept=tmp_path / "kept") == Budget("cuda", gib, source)
+def test_the_plan_is_for_the_smallest_card_or_slice_that_a_job_may_get(monkeypatch, tmp_path, named, seen_by_cuda, gib):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if named:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", named)
+    monkeypatch.setattr(gpus, "_ask_pytorch", lambda _: (None, [*seen_by_cuda]))
+    assert find_budget(None, asked="auto", on_cluster=False, kept=tmp_path / "kept") == Budget("cuda", gib, "detected")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="needs a machine without a GPU")
+@pytest.mark.usefixtures("a_whole_and_a_divided_card")
+def test_the_plan_and_the_console_say_that_pytorch_cannot_use_the_gpu(monkeypatch, tmp_path, caplog):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    tissue = make_tissue(100, 3)
+    sheet = runs.write_sheet(tmp_path, [("A", make_section(tissue, 20))])
+
+    runs.plan(tmp_path, sheet, tissue.signatures, mapping={"device": "auto"})
+
+    said = r"Warning: This machine has a GPU, but PyTorch .*\. So the fits run on the CPU\."
+    assert re.search(f"on the CPU with (?s:.*){said}", (tmp_path / "results/plan.txt").read_text())
+    assert re.search(said, caplog.text)
 
 
 @pytest.mark.usefixtures("a_whole_and_a_divided_card")

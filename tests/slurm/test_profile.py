@@ -82,11 +82,11 @@ def test_the_doctors_job_is_sent_as_a_fit_is_and_runs_once_on_two_gpus(project):
     printed = shell(commands("spotatlas doctor").splitlines()[0], project.folder)
 
     assert "Training jobs: Slurm takes them (partition gpu, account gpulab, qos cards), with up to 16 GiB" in printed
-    assert "ok   numba kernel: runs, and equals the CPU's reference path" in printed
+    assert re.search(r"ok   Fit with the cell2location priors: on cpu .* x 2, .* and the CPU's at", printed)
     assert "ok   Gloo: a sum over 2 ranks comes out right" in printed
-    assert re.search(r"For a bug report: spotatlas .*; Slurm \d.*; torch 2.*; Gloo ok\n$", printed)
+    assert re.search(r"For a bug report: spotatlas .*; Slurm \d.*; torch 2.*; Gloo ok; Fit .* ok\n$", printed)
     assert attempts(project)[["rule", "gpus", "Account"]].to_numpy().tolist() == [["probe", 2, "gpulab"]]
-    assert project.log("probe").count("] Process ") == 2
+    assert project.log("probe").count("[rank 1] Process ") == project.log("probe").count("[rank 0] Process ") > 0
 
 
 def test_the_doctor_finds_a_wrong_partition(project):

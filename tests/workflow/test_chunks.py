@@ -1,3 +1,9 @@
+"""Splitting a fit, killing it, and sharing it between ranks.
+
+Fits are compared by their proportions. The counts do not identify a spot's total, which moves by several percent when
+one of the model's groups of types specialises, as happens by chance with this seed.
+"""
+
 import os
 import re
 import signal
@@ -17,10 +23,7 @@ CHECKPOINT = "results/work/checkpoints/[!.]*.pt"
 
 @pytest.fixture(scope="module")
 def joint(tmp_path_factory):
-    # With a few seeds, 0 among them, one of the model's groups specialises by chance, which rescales the abundances.
-    project = Project(tmp_path_factory.mktemp("joint"), n_genes=800).configure(
-        seed=1, mapping={"priors": "cell2location"}
-    )
+    project = Project(tmp_path_factory.mktemp("joint"), n_genes=800).configure(mapping={"priors": "cell2location"})
     for name in ("A", "B"):
         project.add_section(name, 400)
     project.run("atlas")
@@ -48,11 +51,12 @@ def test_four_chunks_give_the_joint_answer_without_seams(joint, tmp_path):
     chunks = split.json("plan.json")["chunks"]
     scale = atlas.obsm[MEANS].sum(axis=1).groupby(atlas.obs["chunk"], observed=True).sum()
     scale /= whole.sum(axis=1).groupby(atlas.obs["chunk"], observed=True).sum()
-    r, spread = correlation(atlas.obsm[MEANS], whole), scale.max() / scale.min() - 1
+    r = correlation(atlas.obsm["proportions"], joint.atlas().obsm["proportions"])
+    spread = scale.max() / scale.min() - 1
     print(f"r {r:.4f}, chunk scales within {spread:.2%}")
     assert [(chunk["n_spots"], chunk["n_seam_spots"]) for chunk in chunks] == [(200, 10)] * 4
     assert (pd.crosstab(atlas.obs["section"], atlas.obs["chunk"]) == 100).all(axis=None)
-    assert r >= 0.99
+    assert r >= 0.999
     assert spread <= 0.02
 
 
@@ -95,6 +99,6 @@ def test_the_fit_resumes_on_any_number_of_ranks_and_agrees_with_one(joint, kille
 
     assert "Resuming from step" in project.log("fit_chunk/1")
     assert project.fit(1).record.device.endswith("x 2") == (ranks == 2)
-    r = correlation(project.atlas().obsm[MEANS], joint.atlas().obsm[MEANS])
+    r = correlation(project.atlas().obsm["proportions"], joint.atlas().obsm["proportions"])
     print(f"r {r:.4f}")
-    assert r >= 0.998
+    assert r >= 0.999

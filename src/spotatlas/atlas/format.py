@@ -60,6 +60,7 @@ class HowTrained(BaseModel):
     is_extension: bool  # its gene parameters are an earlier model's
     steps: int | None = None  # of its longest fit; None if the atlas did not record it
     converged: bool | None = None  # all its fits; None if that was not recorded
+    held_background: bool = False  # whether the background's prior was fixed; also False if that was not recorded
     nuclei_error: float | None = None  # None if no spot had a count
     versions: dict[str, str]
 

@@ -5,18 +5,20 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from spotatlas.core.lognormal import LogNormal
+
+_FIRST_SCALE = 0.1  # as in cell2location
+
 
 class Block:
     """Sites that are treated alike. One operation on `parameters` serves them all, where Pyro would run one each."""
 
-    def __init__(self, sites: Mapping[str, tuple[Tensor, Tensor]]) -> None:
+    def __init__(self, sites: Mapping[str, Tensor]) -> None:
+        """Each site has two rows: its location, and its scale before the softplus."""
         self.sites = list(sites)
-        self._shapes = [loc.shape for loc, _ in sites.values()]
+        self._shapes = [site.shape[1:] for site in sites.values()]
         self._sizes = [shape.numel() for shape in self._shapes]
-        self.parameters = torch.cat([torch.stack(pair).detach().flatten(1) for pair in sites.values()], dim=1)
-        for row, flat in enumerate(self.parameters):
-            for name, view in self.split(flat).items():
-                sites[name][row].data = view  # the guide itself stays up to date
+        self.parameters = torch.cat([site.flatten(1) for site in sites.values()], dim=1)
 
     def means(self) -> dict[str, Tensor]:
         loc, raw = self.parameters
@@ -30,5 +32,20 @@ class Block:
         }
 
 
-def before_softplus(scale: Tensor) -> Tensor:
+def starting_at(median: Tensor) -> Tensor:
+    """The two rows of a site that has yet to be trained."""
+    return torch.stack([median.log(), torch.full_like(median, _before_softplus(torch.tensor(_FIRST_SCALE)).item())])
+
+
+def parameters_of(posterior: LogNormal, device: torch.device) -> Tensor:
+    loc, scale = (torch.tensor(array, dtype=torch.float32, device=device) for array in posterior)
+    return torch.stack([loc, _before_softplus(scale)])
+
+
+def posterior_of(loc: Tensor, raw: Tensor) -> LogNormal:
+    scale = torch.nn.functional.softplus(raw.detach().contiguous())
+    return LogNormal(loc.detach().cpu().numpy().copy(), scale.cpu().numpy())
+
+
+def _before_softplus(scale: Tensor) -> Tensor:
     return scale + torch.log(-torch.expm1(-scale))

@@ -1,5 +1,6 @@
 """Settle on a device, and say which one it really is."""
 
+import json
 import logging
 import resource
 import sys
@@ -50,6 +51,13 @@ def _cuda_obstacle(n_needed: int, index: int) -> str | None:
     except RuntimeError as failure:  # such as a V100, for which CUDA 13 builds have no code
         return f"PyTorch cannot run on the {torch.cuda.get_device_name(index)} ({str(failure).splitlines()[0]})"
     return None
+
+
+def print_gpus(n_needed: int) -> None:
+    """For the plan, which must not open a GPU itself: why the fits cannot use one, or else the GiB of each."""
+    obstacle = _cuda_obstacle(n_needed, 0)
+    cards = [] if obstacle else map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    print(json.dumps([obstacle, [card.total_memory / GIB for card in cards]]))
 
 
 def driver_version() -> str | None:

@@ -17,10 +17,10 @@ from torch import Tensor
 
 from spotatlas.engine.block import Block
 from spotatlas.engine.kernels import guide_terms
+from spotatlas.engine.priors import Priors
 
 _ENTROPY_CONSTANT = math.log(2 * math.pi * math.e) / 2
 
-Priors = Mapping[str, tuple[Tensor, Tensor]]  # each site's Gamma shape and rate, no larger than they have to be
 # A model takes a draw of each site to their priors and the log-likelihood.
 Model = Callable[[Mapping[str, Tensor]], tuple[Priors, Tensor]]
 

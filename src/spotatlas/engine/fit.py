@@ -11,18 +11,11 @@ import numpy as np
 from spotatlas.core.files import atomic
 from spotatlas.core.lognormal import LogNormal
 from spotatlas.core.reading import reading_back
+from spotatlas.model.cell2location import OF_SPOTS, SHARED
 
-GROUP_LOADINGS = "z_sr_groups_factors"
 # cell2location's sites, by what their first axis is. All others belong to the genes, or to the whole assay.
-SPOT_SITES = ("n_s_cells_per_location", "b_s_groups_per_location", GROUP_LOADINGS, "w_sf", "detection_y_s")
-SECTION_SITES = (
-    "detection_mean_y_e",
-    "s_g_gene_add_mean",
-    "s_g_gene_add_alpha_e_inv",
-    "s_g_gene_add",
-    "alpha_g_inverse",
-)
-
+SPOT_SITES = tuple(OF_SPOTS)
+SECTION_SITES = tuple(name for name, site in SHARED.items() if site.axes[0] == "sections")
 
 # Release 0.1.0 saved no versions with a fit, but allowed only these.
 _FIRST_VERSIONS = {"spotatlas": "0.1.0", "cell2location": "0.1.5", "pyro-ppl": "1.9.1", "torch": "2.13.0"}
@@ -49,6 +42,7 @@ class TrainingRecord:
     losses: list[float] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=installed_versions)
     passes: int | None = None  # over all counts. The other steps read samples
+    held_background: bool = False  # whether the mean and the shape of the background's prior were fixed
 
 
 @dataclass

@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
 
 from spotatlas.core.errors import UserError
-from spotatlas.core.lognormal import LogNormal
+from spotatlas.engine.block import posterior_of
 from spotatlas.engine.devices import (
     bytes_of_the_caller,
     claim_device,
@@ -19,28 +18,34 @@ from spotatlas.engine.devices import (
 )
 from spotatlas.engine.fit import Fit, TrainingRecord
 from spotatlas.engine.interface import Hardware, Problem
-from spotatlas.engine.large_background import settle_background
+from spotatlas.engine.kernels.likelihood import KernelMaker
 from spotatlas.engine.progress import Checkpoint, Progress
 from spotatlas.engine.ranks import Ranks, run_ranks
 from spotatlas.engine.schedule import MOST_SETBACKS, Schedule
 from spotatlas.engine.shard import Shard
+from spotatlas.engine.trial import choose_kernel
 from spotatlas.engine.windows import take_steps
+from spotatlas.model.cell2location_background import HELD_SITES, large_background
 
 log = logging.getLogger(__name__)
+_LARGE_BACKGROUND_FROM = 100  # steps, in which the types take what they can explain
 
 
 def fit(problem: Problem, hardware: Hardware, checkpoint: Path) -> Fit:
-    result = run_ranks(partial(_fit_rank, problem, hardware, checkpoint), hardware.ranks)
+    kernel = choose_kernel(problem, hardware)
+    result = run_ranks(partial(_fit_rank, problem, hardware, checkpoint, kernel), hardware.ranks)
     assert result is not None
     return result
 
 
-def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, ranks: Ranks) -> Fit | None:
+def _fit_rank(
+    problem: Problem, hardware: Hardware, checkpoint: Path, make_kernel: KernelMaker, ranks: Ranks
+) -> Fit | None:
     device = claim_device(hardware, ranks.rank)
     not_ours = bytes_of_the_caller(device)
     ranks.meet(device)
     with explaining_out_of_memory():
-        shard = Shard(problem, device, ranks)
+        shard = Shard(problem, device, ranks, make_kernel)
         kernel = shard.likelihood.kernel.name
         sizes = len(shard.counts.table), *problem.signatures.shape
         log.info("%d spots x %d genes x %d types, with the %s kernel", *sizes, kernel)
@@ -53,10 +58,7 @@ def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, ranks: Ran
         whole = shard.gather()
     if whole is None:
         return None
-    sites = {
-        site: LogNormal(state[0].contiguous().numpy(), F.softplus(state[1].contiguous()).numpy())
-        for site, state in shard.by_site(whole).items()
-    }
+    sites = {site: posterior_of(*state[:2]) for site, state in shard.by_site(whole).items()}
     record = TrainingRecord(
         engine="fused",
         device=describe_device(device) + (f" x {ranks.size}" if ranks.size > 1 else ""),
@@ -69,6 +71,7 @@ def _fit_rank(problem: Problem, hardware: Hardware, checkpoint: Path, ranks: Ran
         peak_bytes=int(peak),
         loss_steps=schedule.loss_steps,
         losses=schedule.losses,
+        held_background=bool(shard.held),
     )
     return Fit(problem.frozen | sites, record)
 
@@ -79,16 +82,19 @@ def _train(problem: Problem, shard: Shard, schedule: Schedule, checkpoint: Check
     if saved := checkpoint.load():
         schedule, earlier_seconds = Schedule(**saved["schedule"]), saved["seconds"]
         shard.take_up(saved.pop("state"))
+        shard.held = saved["held"]
     progress = Progress(schedule.step)
 
     def snapshot() -> dict[str, object] | None:
         state, seconds = shard.gather(), earlier_seconds + progress.seconds
-        if state is None:
-            return None
-        return {"step": schedule.step, "schedule": asdict(schedule), "seconds": seconds, "state": state}
+        about = {"step": schedule.step, "schedule": asdict(schedule), "seconds": seconds, "held": shard.held}
+        return None if state is None else about | {"state": state}
 
     while window := schedule.next_window():
-        settle_background(problem, shard, schedule)
+        if problem.large_background and schedule.step == _LARGE_BACKGROUND_FROM and schedule.hold is None:
+            log.info("The sections differ in ways that no type explains, so all get a large background.")
+            shard.start_afresh(large_background(problem.signatures, problem.cells_per_spot))
+            shard.held = HELD_SITES
         measured = take_steps(shard, schedule, window)
         # The one wait for the device in a window, and one decision for all ranks.
         is_broken = ~shard.is_finite()
@@ -119,5 +125,5 @@ def _set_back(schedule: Schedule, window: range) -> None:
             "mapping.cells_per_spot and mapping.detection_alpha in config/config.yaml are plausible."
         )
     schedule.setbacks += 1
-    schedule.doublings += 1
+    schedule.sample_multiple *= 2
     log.warning("The fit diverged after step %d. Going back there, with half the learning rate.", window.start)

@@ -41,6 +41,7 @@ class Problem:
     nuclei_error: float | None = None
     priors: str = "cell2location"  # a value of `mapping.priors`
     stands_for: float = 1  # the shared sites are fitted as if each spot were there this many times
+    large_background: bool = False  # start every section with one, and hold its prior. Decided for a whole assay
 
     def fingerprint(self) -> str:
         """Differs if any field differs, down to a single count."""
@@ -50,8 +51,9 @@ class Problem:
 
 @cache
 def engine_fingerprint() -> str:
-    """Differs if the code that trains differs, so that no checkpoint outlives the engine that made it."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    """Differs if the model or the engine differs, so that no checkpoint outlives the code that made it."""
+    package = Path(__file__).parents[1]
+    sources = sorted([*package.glob("engine/**/*.py"), *package.glob("model/**/*.py")])
     return digest(installed_versions(), [file_digest(path) for path in sources])
 
 

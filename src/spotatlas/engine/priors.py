@@ -1,41 +1,38 @@
-"""What `mapping.priors` changes in cell2location's model. docs/method.md says why."""
+"""Evaluate a table of the model's sites on a device."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Mapping
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
 
-# The model's guide fits a small Gamma shape badly, so a fit spreads cells over types that are not there. A prior that
-# expects this share of the cells pulls the other way.
-_SHARE_OF_CELLS = 0.01
-_NO_BACKGROUND = 1e6  # a gene then gets a background only if no type can account for it
-_MOST_PURITY, _PURITY_OF_ONE_CELL = 4.0, 120
+import torch
+from torch import Tensor
+
+from spotatlas.model.cell2location import Site
+
+Priors = Mapping[str, tuple[Tensor, Tensor]]  # each site's Gamma shape and rate, no larger than they have to be
 
 
-@dataclass(frozen=True)
-class Hyperpriors:
-    """The defaults are cell2location's."""
+def priors_given(sites: Mapping[str, Site], values: Mapping[str, Any], device: torch.device) -> Priors:
+    """`values` has a draw of the sites on which the priors depend, and their data."""
+    known, priors = SimpleNamespace(**values), {}
+    for name, site in sites.items():
+        shape, rate = (each if torch.is_tensor(each) else _constant(each, device) for each in site.prior(known))
+        priors[name] = shape, rate
+    return priors
 
-    cells: float
-    certainty: float = 1.0
-    sharpness: float = 5.0
-    background_rate: float = 100.0
-    purity: float = 0.0
 
-    @classmethod
-    def named(cls, priors: str, cells_per_spot: float) -> Self:
-        cells = float(cells_per_spot)
-        if priors == "cell2location":
-            return cls(cells)
-        purity = min(_MOST_PURITY, _PURITY_OF_ONE_CELL / cells**2)  # few cells can be of few types
-        return cls(cells * _SHARE_OF_CELLS, 1 / _SHARE_OF_CELLS, 1.0, _NO_BACKGROUND, purity)
+def prior_means(
+    sites: Mapping[str, Site], values: Mapping[str, Any], sizes: Mapping[str, int], device: torch.device
+) -> dict[str, Tensor]:
+    """Each site's mean given its parents', where cell2location starts. `sizes` has the length of each axis."""
+    means: dict[str, Tensor] = {}
+    for name, site in sites.items():
+        shape, rate = priors_given({name: site}, {**values, **means}, device)[name]
+        means[name] = (shape / rate).expand([sizes[axis] if axis else 1 for axis in site.axes])
+    return means
 
-    def stock_arguments(self) -> dict[str, Any]:
-        """Only those that differ from cell2location's own, so that a test can tell whether our defaults are its."""
-        if self == Hyperpriors(self.cells):
-            return {"N_cells_per_location": self.cells}
-        return {
-            "N_cells_per_location": self.cells,
-            "N_cells_mean_var_ratio": self.certainty,
-            "w_sf_mean_var_ratio": self.sharpness,
-            "gene_add_mean_hyp_prior": {"alpha": 1.0, "beta": self.background_rate},
-            "purity": self.purity,
-        }
+
+@lru_cache  # or every step would send it to the device
+def _constant(number: float, device: torch.device) -> Tensor:
+    return torch.tensor(number, dtype=torch.float32, device=device)

@@ -1,4 +1,4 @@
-"""The job that `spotatlas doctor --gpu` sends: all that a fit needs of its node, tried in a minute."""
+"""The job that `spotatlas doctor --gpu` sends: all that a fit needs of its node, tried in a few minutes."""
 
 import os
 import platform
@@ -7,17 +7,15 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from shutil import which
-from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.files import write_json
@@ -25,27 +23,28 @@ from spotatlas.core.messages import counted
 from spotatlas.core.stage import stage
 from spotatlas.core.units import GIB
 from spotatlas.engine.devices import claim_device, describe_device, driver_obstacle, driver_version
-from spotatlas.engine.interface import Hardware
-from spotatlas.engine.kernels.choice import TOLERANCE, largest_error
-from spotatlas.engine.kernels.counts import Counts
-from spotatlas.engine.kernels.layout import GeneLayout, GeneTally
-from spotatlas.engine.kernels.likelihood import KernelMaker, Likelihood
-from spotatlas.engine.kernels.sweep import Factors, Kernel, Wanted
-from spotatlas.engine.kernels.tiled import TiledKernel
-from spotatlas.engine.ranks import LOOPBACK_ONLY, Ranks, run_ranks
+from spotatlas.engine.fit import Fit
+from spotatlas.engine.interface import Hardware, Problem, load_engine
+from spotatlas.engine.kernels.likelihood import KernelMaker, triton_kernel
+from spotatlas.engine.ranks import RankDiedError, Ranks, run_apart
+from spotatlas.engine.trial import try_kernel
 
 Finding = tuple[str, bool, str]  # what was tried, whether it passed, and what was found
-CPU = torch.device("cpu")
 _PATIENCE = timedelta(minutes=3)
+_LEAST_R_WITH_TRUTH, _LEAST_R_WITH_CPU = 0.95, 0.99
 
 
 @stage
 def probe(*, findings: Path, hardware: Hardware) -> None:
     found = [check_driver(), check_compiler()] if hardware.device != "cpu" else []
     try:
-        found += run_ranks(partial(_on_each_rank, hardware), hardware.ranks, _PATIENCE)
-    except UserError as error:
+        device, together = run_apart(partial(_on_each_rank, hardware), hardware.ranks, _PATIENCE)
+    except (UserError, RankDiedError) as error:
         found.append(("Device", False, str(error)))
+    else:
+        found += [("Device", True, device), together]
+        found += [check_kernel(triton_kernel, hardware)] if device.startswith("cuda") else []
+        found += [check_fit(priors, hardware) for priors in ["cell2location"]]
     node = {"Python": platform.python_version(), "torch": torch.__version__, "driver": driver_version() or "none"}
     write_json(findings, {"node": node, "findings": found})
 
@@ -70,85 +69,83 @@ def check_compiler() -> Finding:
     return "Compiler", True, f"{compiler} finds Python.h"
 
 
-def _on_each_rank(hardware: Hardware, ranks: Ranks) -> list[Finding]:
+def _on_each_rank(hardware: Hardware, ranks: Ranks) -> tuple[str, Finding]:
     device = claim_device(hardware, ranks.rank)
     described = describe_device(device)
     if device.type == "cuda":
         described += f" with {torch.cuda.get_device_properties(device).total_memory / GIB:.1f} GiB"
-    together = _check_ranks(ranks, device)
-    kernels = worst_of_ranks(list(compare_kernels(device, _kernels_for(device))), ranks)
-    return [("Device", True, described), *kernels, together]
-
-
-def worst_of_ranks(findings: list[Finding], ranks: Ranks) -> list[Finding]:
-    """One bad card spoils a fit, whichever rank has it."""
-    if ranks.size == 1:
-        return findings
-    of_each: list[Any] = [None] * ranks.size
-    torch.distributed.all_gather_object(of_each, findings)
-    for rank, found in enumerate(of_each):
-        for place, (name, passed, text) in enumerate(found):
-            if not passed:
-                findings[place] = name, False, f"on rank {rank}, {text}"
-    return findings
-
-
-def _triton_kernel(counts: Counts, signatures: Tensor) -> Kernel:
-    from spotatlas.engine.kernels.gpu import TritonKernel
-
-    return TritonKernel(counts, signatures)
-
-
-def _kernels_for(device: torch.device) -> dict[str, KernelMaker]:
-    if device.type == "cuda":
-        return {"Triton": _triton_kernel, "PyTorch": TiledKernel}
-    from spotatlas.engine.kernels.cpu import CpuKernel
-
-    return {"numba": CpuKernel}
-
-
-def compare_kernels(device: torch.device, kernels: dict[str, KernelMaker]) -> Iterator[Finding]:
-    rng, n_spots, n_genes, n_types = np.random.default_rng(0), 333, 500, 30
-    block = sparse.csr_matrix(rng.poisson(np.geomspace(2, 0.02, n_genes), (n_spots, n_genes)))
-    layout = GeneLayout.sparse(GeneTally.of([block], n_genes))  # which has both a table and a list
-    signatures = rng.random((n_genes, n_types), np.float32)
-    shapes = (2 * n_spots, n_types), (2 * n_spots,), (n_genes,), (2, n_genes), (2, n_genes)
-    factors = [(rng.random(shape, np.float32) + 0.1) / 5 for shape in shapes]
-
-    def sweep(make: KernelMaker, place: torch.device) -> list[Tensor]:
-        counts = Counts([[block], [block]], sizes=[n_spots, n_spots], layout=layout, device=place)
-        moved = Factors(*(torch.tensor(factor, device=place) for factor in factors))
-        return [part.cpu() for part in Likelihood(counts, signatures, make)(moved, Wanted())]
-
-    expected = sweep(TiledKernel, CPU)
-    for name, make in kernels.items():
-        sequel = ". Fits use the slower PyTorch kernel in its place" if name == "Triton" else ""
-        try:
-            error = largest_error(zip(sweep(make, device), expected, strict=True))
-        except Exception as failure:  # a missing compiler, an old card and an old driver all fail differently
-            yield f"{name} kernel", False, f"does not run: {failure!r}{sequel}"
-        else:
-            if error < TOLERANCE:
-                yield f"{name} kernel", True, f"runs, and equals the CPU's reference path within {error:.0e}"
-            else:
-                yield f"{name} kernel", False, f"runs, and is off the CPU's answer by {error:.0e}{sequel}"
+    return described, _check_ranks(ranks, device)
 
 
 def _check_ranks(ranks: Ranks, device: torch.device) -> Finding:
     """One rank meets itself, which still loads and starts the library."""
     library = "NCCL" if device.type == "cuda" else "Gloo"
-    os.environ.update(LOOPBACK_ONLY)
-    with tempfile.TemporaryDirectory(prefix="spotatlas-") as folder:
-        try:
-            replace(ranks, meeting_file=ranks.meeting_file or f"{folder}/meet").meet(device)
-            total = torch.ones(2**20, device=device)
-            torch.distributed.all_reduce(total)
-            order = ranks.gather_spots(torch.tensor([ranks.rank], device=device))
-            is_right = bool((total == ranks.size).all()) and (order is None or order.tolist() == [*range(ranks.size)])
-        except RuntimeError as failure:
-            if ranks.size > 1:
-                raise UserError(f"{library} does not connect the ranks, so set mapping.gpus to 1: {failure}") from None
-            return library, False, f"does not start, which matters only with mapping.gpus above 1: {failure}"
-        if ranks.size == 1:
-            torch.distributed.destroy_process_group()
+    try:
+        ranks.meet(device)
+        total = torch.ones(2**20, device=device)
+        torch.distributed.all_reduce(total)
+        order = ranks.gather_spots(torch.tensor([ranks.rank], device=device))
+        is_right = bool((total == ranks.size).all()) and (order is None or order.tolist() == [*range(ranks.size)])
+    except RuntimeError as failure:
+        if ranks.size > 1:
+            raise UserError(f"{library} does not connect the ranks, so set mapping.gpus to 1: {failure}") from None
+        return library, False, f"does not start, which matters only with mapping.gpus above 1: {failure}"
     return library, is_right, f"a sum over {counted(ranks.size, 'rank')} comes out {'right' if is_right else 'wrong'}"
+
+
+def check_kernel(kernel: KernelMaker, hardware: Hardware) -> Finding:
+    try:
+        try_kernel(kernel, _simulate()[0], hardware)
+    except UserError as failure:
+        return "Triton kernel", False, f"{failure}. Fits use the slower PyTorch kernel in its place"
+    return "Triton kernel", True, "runs, and equals the PyTorch kernel"
+
+
+def check_fit(priors: str, hardware: Hardware) -> Finding:
+    """A small whole fit, made as a chunk's is."""
+    name, (problem, truth) = f"Fit with the {priors} priors", _simulate()
+    problem, cpu = replace(problem, priors=priors), Hardware("cpu", hardware.threads)
+    expected = None if hardware == cpu else _fit(problem, cpu)
+    try:
+        fit = _fit(problem, hardware)
+    except Exception as failure:  # a missing library, an old card and an old driver all fail differently
+        return name, False, f"does not finish: {failure!r}"
+    abundance = fit.sites["w_sf"].mean()
+    r = _correlation(abundance, truth)
+    passed, found = r >= _LEAST_R_WITH_TRUTH, f"on {fit.record.device}, its proportions match the truth at r = {r:.3f}"
+    if expected:
+        r = _correlation(abundance, expected.sites["w_sf"].mean())
+        passed, found = passed and r >= _LEAST_R_WITH_CPU, f"{found}, and the CPU's at {r:.3f}"
+    return name, passed, found
+
+
+def _fit(problem: Problem, hardware: Hardware) -> Fit:
+    with tempfile.TemporaryDirectory(prefix="spotatlas-") as folder:
+        return load_engine("fused")(problem, hardware, Path(folder, "checkpoint.pt"))
+
+
+def _correlation(abundance: np.ndarray, other: np.ndarray) -> float:
+    shares = [(each / each.sum(axis=1, keepdims=True)).ravel() for each in (abundance, other)]
+    return float(np.corrcoef(shares)[0, 1])
+
+
+@dataclass(frozen=True)
+class _Section:
+    counts: sparse.csr_matrix
+
+    def __len__(self) -> int:
+        return self.counts.shape[0]
+
+    def blocks(self) -> Iterator[sparse.csr_matrix]:
+        yield self.counts
+
+
+def _simulate() -> tuple[Problem, np.ndarray]:
+    """And its true abundance. A few counts are too large for the table, so that every kernel has work."""
+    rng, n_spots, n_genes, n_types, cells = np.random.default_rng(0), 200, 500, 20, 8
+    signatures = rng.gamma(0.3, 4, (n_genes, n_types)).astype(np.float32)
+    signatures[0] *= 30
+    abundance = cells * rng.dirichlet(np.full(n_types, 0.2), n_spots)
+    counts = sparse.csr_matrix(rng.poisson(abundance @ signatures.T), dtype=np.int32)
+    sections = [_Section(counts[:77]), _Section(counts[77:])]
+    return Problem(sections, signatures, cells, 1, np.full(2, 20, np.float32)), abundance

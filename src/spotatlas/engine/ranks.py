@@ -24,7 +24,12 @@ from spotatlas.core.logs import start_log
 
 Result = TypeVar("Result")
 PATIENCE = timedelta(minutes=10)  # a rank that keeps the others waiting for longer is taken to hang
-LOOPBACK_ONLY = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+
+
+class RankDiedError(Exception):
+    def __init__(self, cause: str, rank: int) -> None:
+        super().__init__(cause)
+        self.rank = rank
 
 
 @dataclass(frozen=True)
@@ -67,14 +72,30 @@ def run_ranks(work: Callable[[Ranks], Result], size: int, patience: timedelta = 
     """Run `work` on every rank, and return rank 0's result. If one rank fails, all are ended at once."""
     if size == 1:
         return work(Ranks())
+    try:
+        return run_apart(work, size, patience)
+    except RankDiedError as death:
+        raise UserError(
+            f"Rank {death.rank} of the {size} in this fit died, or waited in vain for another: {death}. "
+            "Run the workflow again, and the fit resumes from its checkpoint."
+        ) from None
+
+
+def run_apart(work: Callable[[Ranks], Result], size: int, patience: timedelta = PATIENCE) -> Result:
+    """The same, but one rank alone gets a process of its own too."""
     log_files = [h.baseFilename for h in logging.getLogger("spotatlas").handlers if isinstance(h, logging.FileHandler)]
     # They meet in a file of their own, so no port is fixed and two jobs can share a node.
     with tempfile.TemporaryDirectory(prefix="spotatlas-") as folder:
         order = Path(folder, "order")
         order.write_bytes(pickle.dumps((work, size, patience, log_files)))
         if codes := _launch(order, size):
-            _explain(codes, size, Path(folder))
+            _explain(codes, Path(folder))
         return pickle.loads(Path(folder, "outcome-0").read_bytes())
+
+
+def loopback_only() -> dict[str, str]:
+    """The environment in which the ranks listen on no network."""
+    return dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo0" if sys.platform == "darwin" else "lo")
 
 
 def _launch(order: Path, size: int) -> dict[int, int]:
@@ -86,7 +107,7 @@ def _launch(order: Path, size: int) -> dict[int, int]:
         "ranks",
         sys.executable,
         args={rank: (*command, rank) for rank in range(size)},
-        envs={rank: LOOPBACK_ONLY | {"PYTHONPATH": os.pathsep.join(sys.path)} for rank in range(size)},
+        envs={rank: loopback_only() | {"PYTHONPATH": os.pathsep.join(sys.path)} for rank in range(size)},
         logs_specs=DefaultLogsSpecs(str(order.parent)),
     )
     try:
@@ -100,7 +121,7 @@ def _launch(order: Path, size: int) -> dict[int, int]:
     return {rank: failure.exitcode for rank, failure in result.failures.items()}
 
 
-def _explain(codes: dict[int, int], size: int, folder: Path) -> NoReturn:
+def _explain(codes: dict[int, int], folder: Path) -> NoReturn:
     said = {rank: pickle.loads(path.read_bytes()) for rank in codes if (path := folder / f"outcome-{rank}").exists()}
     for cause in said.values():
         if isinstance(cause, UserError):
@@ -108,10 +129,7 @@ def _explain(codes: dict[int, int], size: int, folder: Path) -> NoReturn:
     # A rank that a signal ended explains the others, unless it was the launcher's SIGTERM.
     rank = min(codes, key=lambda rank: (codes[rank] == -signal.SIGTERM, codes[rank]))
     cause = said[rank] if isinstance(said.get(rank), str) else f"it ended with code {codes[rank]}"
-    raise UserError(
-        f"Rank {rank} of the {size} in this fit died, or waited in vain for another: {cause}. "
-        "Run the workflow again, and the fit resumes from its checkpoint."
-    )
+    raise RankDiedError(cause, rank)
 
 
 def run_rank() -> None:
@@ -131,7 +149,7 @@ def run_rank() -> None:
     partial = order.with_name(f"partial-{rank}")
     partial.write_bytes(pickle.dumps(outcome))
     partial.replace(order.with_name(f"outcome-{rank}"))
-    if code == 0:
+    if code == 0 and size > 1 and distributed.is_initialized():
         distributed.barrier()  # no rank leaves while another still reads from it
     os._exit(code)  # an orderly exit could wait for a rank that is gone
 

@@ -39,12 +39,11 @@ class Schedule:
     max_steps: int = USUAL_MAX_STEPS
     step: int = 0  # how many have been taken
     setbacks: int = 0
-    doublings: int = 0  # of the samples that a step reads
+    sample_multiple: int = 1  # of the first size of the samples that a step reads
     noise: float = 0  # that they added when they were last judged
     passes: int = 0  # over all counts
     hold: int | None = None  # where the first phase ended
     converged: bool = False
-    has_large_background: bool = False
     loss_steps: list[int] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
     window_losses: list[float] = field(default_factory=list)
@@ -62,9 +61,10 @@ class Schedule:
         return self.hold * (1 + _DECAY_PER_HOLD) if self.converged else self.max_steps
 
     @property
-    def doublings_now(self) -> int:
-        """One more for the second half of the decay, as Adam takes skewed noise for a signal."""
-        return self.doublings + (self.hold is not None and 2 * self.step >= self.hold + self.n_steps)
+    def sample_multiple_now(self) -> int:
+        """Twice as much in the second half of the decay, as Adam takes skewed noise for a signal."""
+        is_late = self.hold is not None and 2 * self.step >= self.hold + self.n_steps
+        return self.sample_multiple * (2 if is_late else 1)
 
     def next_window(self) -> range:
         if self.hold is None and self.step >= self._longest_hold:
@@ -93,7 +93,7 @@ class Schedule:
         self.last_losses.append(losses[window.stop])
         lasting_noise, self.noise = min(noise, self.noise), noise or self.noise  # one extreme draw says little
         if lasting_noise > _MOST_NOISE and self.step >= _NOISE_COUNTS_FROM:
-            self.doublings += 1
+            self.sample_multiple *= 2
         elif self.hold is None and self.step >= _LEAST_HOLD:
             earlier, before, now = self.window_losses[-3:]
             lower, _, upper = quantiles(losses.values()) if len(losses) > 1 else (0, 0, 0)

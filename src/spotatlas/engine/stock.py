@@ -1,6 +1,5 @@
 """cell2location's own training loops, unchanged. We only watch them, and read the posterior from the guide."""
 
-import logging
 import math
 import signal
 import warnings
@@ -9,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyro
 import scvi
 import torch
 from anndata import AnnData
@@ -20,6 +18,8 @@ from scipy import sparse
 
 from spotatlas.config.fitting import STOCK_STEPS
 from spotatlas.core.errors import UserError
+from spotatlas.core.lognormal import LogNormal
+from spotatlas.engine.block import posterior_of
 from spotatlas.engine.devices import (
     bytes_of_the_caller,
     claim_device,
@@ -28,29 +28,9 @@ from spotatlas.engine.devices import (
     peak_bytes,
 )
 from spotatlas.engine.fit import Fit, TrainingRecord
-from spotatlas.engine.guide import Sites, posteriors
 from spotatlas.engine.interface import Hardware, Problem
-from spotatlas.engine.kernels.spots import TINY_SHARE
-from spotatlas.engine.priors import Hyperpriors
 from spotatlas.engine.progress import Checkpoint, Progress
 from spotatlas.engine.regression import STOCK_EPOCHS
-from spotatlas.engine.stock_models import StockMapping
-
-log = logging.getLogger(__name__)
-
-
-class MappingWithPurity(StockMapping):
-    """The prior of a spot falls by `purity` times the entropy of its proportions."""
-
-    def __init__(self, *, purity: float, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._purity = purity
-
-    def forward(self, x_data: torch.Tensor, idx: torch.Tensor, batch_index: torch.Tensor) -> None:
-        with Sites() as sites:
-            super().forward(x_data, idx, batch_index)
-        shares = sites["w_sf"] / sites["w_sf"].sum(1, keepdim=True)
-        pyro.factor("purity", self._purity * (shares * (shares + TINY_SHARE).log()).sum())
 
 
 class _Watcher(Callback):
@@ -119,6 +99,12 @@ def _train(model: Any, device: torch.device, n_epochs: int, checkpoint: Checkpoi
     return watcher
 
 
+def posteriors(guide: Any) -> dict[str, LogNormal]:
+    parameters = {name.removesuffix("_unconstrained"): tensor for name, tensor in guide.named_parameters()}
+    sites = [name.removeprefix("locs.") for name in parameters if name.startswith("locs.")]
+    return {site: posterior_of(parameters[f"locs.{site}"], parameters[f"scales.{site}"]) for site in sites}
+
+
 def build_model(problem: Problem) -> Cell2location:
     counts = sparse.vstack([b.astype(np.float32) for section in problem.sections for b in section.blocks()], "csr")
     adata = AnnData(counts)
@@ -127,15 +113,13 @@ def build_model(problem: Problem) -> Cell2location:
     Cell2location.setup_anndata(adata, batch_key="section")
     signatures = pd.DataFrame(problem.signatures, index=adata.var_names)
     # cell2location takes the detection prior from the spots that it is given; the correction makes it the assay's.
-    arguments = Hyperpriors.named(problem.priors, problem.cells_per_spot).stock_arguments()
-    own_mean = counts.sum(1).mean() / arguments["N_cells_per_location"] / signatures.sum(0).mean()
+    own_mean = counts.sum(1).mean() / problem.cells_per_spot / signatures.sum(0).mean()
     return Cell2location(
         adata,
         signatures,
-        model_class=MappingWithPurity if "purity" in arguments else None,
+        N_cells_per_location=float(problem.cells_per_spot),
         detection_alpha=dict(enumerate(problem.detection_alpha)),
         detection_mean_correction=np.float32(problem.detection_mean / own_mean),
-        **arguments,
     )
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from spotatlas.engine.kernels.estimate import Estimate, noise_added
@@ -23,10 +24,10 @@ class Measured(NamedTuple):
 
 
 def take_steps(shard: Shard, schedule: Schedule, window: range) -> Measured:
-    sampling = Sampling(shard.counts, shard.n_types, schedule.doublings_now)
+    sampling = Sampling(shard.counts, shard.n_types, schedule.sample_multiple_now)
     estimate = Estimate(shard.likelihood, sampling, with_genes=shard.optimiser is not None)
     generator = shard.sampler(window.start, schedule.setbacks)
-    losses, added, passes = {}, shard.signatures.new_zeros(()), 0
+    losses, added, passes = {}, torch.zeros((), device=shard.counts.device), 0
 
     def has_value(step: int) -> bool:
         return (step + 1) % LOSS_EVERY == 0 or step == window[-1]

@@ -13,8 +13,10 @@ from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.lognormal import LogNormal
 from spotatlas.engine.fit import SECTION_SITES
 from spotatlas.engine.interface import Problem, detection_mean
+from spotatlas.fitting.background import needs_large_background
 from spotatlas.fitting.pooling import pooled_sites
 from spotatlas.inputs.tables.signature_table import read_signatures
+from spotatlas.model.cell2location_background import has_large_background
 from spotatlas.plan.schema import Plan
 from spotatlas.plan.selection import Selection
 from spotatlas.store.sections import SectionStore
@@ -52,7 +54,16 @@ class PlannedAtlas:
         mean = detection_mean(self.assay_signatures(name), mean_counts=assay.mean_counts, cells_per_spot=cells)
         return {"cells_per_spot": cells, "detection_alpha": assay.detection_alpha, "detection_mean": mean}
 
-    def problem(self, spots: pd.DataFrame) -> Problem:
+    def large_background(self, assay: str) -> bool:
+        """The same for every chunk of an assay, and for every section that joins it later."""
+        if (self.plan.assay(assay).priors, self.plan.engine) != ("cell2location", "fused"):
+            return False
+        if earlier := self.earlier_model(assay):
+            return has_large_background(earlier.sites)
+        spots = self.selection.spots[self.selection.spots["assay"] == assay]
+        return needs_large_background(self.selection.counts(self.store, spots).values(), self.assay_signatures(assay))
+
+    def problem(self, spots: pd.DataFrame, shared: dict[str, LogNormal] | None = None) -> Problem:
         """For some rows of `selection.spots`, all of one assay. plan/fingerprints.py must cover all that it reads."""
         assay, counts = spots["assay"].iloc[0], self.selection.counts(self.store, spots)
         priors, counted = self.priors(assay), spots["nuclei"].notna().any()
@@ -66,7 +77,8 @@ class PlannedAtlas:
             seed=self.plan.seed,
             max_steps=self.plan.max_steps,
             priors=self.plan.assay(assay).priors,
-            frozen={name: site for name, site in known.items() if name not in SECTION_SITES},
+            frozen=shared or {name: site for name, site in known.items() if name not in SECTION_SITES},
+            large_background=not shared and self.large_background(assay),
             nuclei=spots["nuclei"].to_numpy(np.float32) if counted else None,
             nuclei_error=self.plan.nuclei_error if counted else None,
         )
@@ -82,13 +94,13 @@ class PlannedAtlas:
 
     def chunk_problem(self, chunk: str, globals_files: Mapping[str, Path]) -> Problem:
         """If the assay's chunks share their parameters, each starts its spots afresh with those held fixed."""
-        problem, assay = self.problem(self.selection.fitted_in(chunk)), self.plan.assay(self.plan.chunk(chunk).assay)
+        spots, assay = self.selection.fitted_in(chunk), self.plan.assay(self.plan.chunk(chunk).assay)
         if not assay.globals_from:
-            return problem
+            return self.problem(spots)
         rows = pd.Index(self.selection.sections_in(assay.globals_from)).get_indexer(self.selection.sections_in(chunk))
         sites = self.shared_sites(assay.name, globals_files).items()
         frozen = {name: site.rows(rows) if name in SECTION_SITES else site for name, site in sites}
-        return replace(problem, frozen=frozen)
+        return self.problem(spots, frozen)
 
 
 def by_chunk(files: list[Path]) -> dict[str, Path]:

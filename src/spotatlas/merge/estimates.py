@@ -116,6 +116,7 @@ def _models(
                 is_extension=bool(planned.earlier_model(assay.name)),
                 steps=max(each.steps for each in rounds),
                 converged=fit.record.converged and all(each.converged for each in rounds),
+                held_background=any(each.held_background for each in rounds),
                 nuclei_error=planned.plan.nuclei_error if was_counted else None,
                 versions=fit.record.versions,
             )

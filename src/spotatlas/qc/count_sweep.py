@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from spotatlas.core.aligned import aligned_zeros
+from spotatlas.core.compiled import compiled
 from spotatlas.qc.blocks import SpotBlock
 
 _LANES = 32  # types are padded to a multiple, so that the compiler's vector loop leaves no rest
@@ -32,7 +32,7 @@ def sweep_counts(block: SpotBlock) -> SweptCounts:
     return SweptCounts(sums[0], (ratios * profiles)[:, :n_types].T, *sums[1:])
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True)
 def _sweep(
     pointers: np.ndarray,
     genes: np.ndarray,

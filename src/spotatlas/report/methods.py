@@ -99,6 +99,11 @@ def _mapping(batch: list[FittedModel], atlas: AtlasFile, *, is_only: bool) -> li
         f"with {_priors(first)} and {_alphas(first)}.",
         f"Variational inference used {engine}{length}, with seed {training.seed}.",
     ]
+    if training.held_background:
+        sentences.append(
+            "As the sections differed in ways that no cell type explained, the mean and the shape of the background's "
+            "prior were held at 1.5% of the reference's expression and at 0.3, where cell2location learns them."
+        )
     if errors := [model.training.nuclei_error for model in batch if model.training.nuclei_error]:
         sentences.append(f"Nuclei counts informed the fit, with a relative error of {errors[0]:g}.")
     return sentences

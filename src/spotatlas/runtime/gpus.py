@@ -1,6 +1,9 @@
-"""This machine's GPUs, seen without importing torch."""
+"""This machine's GPUs, seen without importing torch into this process."""
 
+import json
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,17 +20,9 @@ from spotatlas.core.units import GIB
 Answer = TypeVar("Answer")
 
 
-class _Gpu(NamedTuple):
-    """A card, or one slice of a card that MIG divides."""
-
-    number: str  # of the card
-    card: str  # the card's UUID
-    uuid: str
-    gib: float | None
-
-    def is_called(self, name: str) -> bool:
-        """CUDA_VISIBLE_DEVICES takes an index, or the start of a UUID."""
-        return name == self.number or self.uuid.startswith(name) or self.card.startswith(name)
+class UsableGpus(NamedTuple):
+    obstacle: str | None  # why PyTorch cannot train on them
+    smallest_gib: float | None
 
 
 def _ask(query: Callable[..., Answer], *arguments: Any) -> Answer | None:
@@ -37,9 +32,10 @@ def _ask(query: Callable[..., Answer], *arguments: Any) -> Answer | None:
     return None
 
 
-def _gpus() -> list[_Gpu]:
+def _sizes_by_uuid() -> dict[str, float | None]:
+    """The GiB of each card, or of each slice of a card that MIG divides."""
     _ask(pynvml.nvmlInit)
-    found = []
+    found = {}
     for index in range(_ask(pynvml.nvmlDeviceGetCount) or 0):
         if not (card := _ask(pynvml.nvmlDeviceGetHandleByIndex, index)):
             continue
@@ -47,8 +43,7 @@ def _gpus() -> list[_Gpu]:
         slices = [part for place in places if (part := _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, place))]
         for part in slices or [card]:
             memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, part)
-            uuids = pynvml.nvmlDeviceGetUUID(card), pynvml.nvmlDeviceGetUUID(part)
-            found.append(_Gpu(str(index), *uuids, memory.total / GIB if memory else None))
+            found[pynvml.nvmlDeviceGetUUID(part)] = memory.total / GIB if memory else None
     return found
 
 
@@ -58,21 +53,29 @@ def named_gpus() -> list[str]:
 
 
 def visible_gpus() -> list[str]:
-    return named_gpus() if "CUDA_VISIBLE_DEVICES" in os.environ else [gpu.uuid for gpu in _gpus()]
-
-
-def _usable() -> list[_Gpu]:
-    visible = visible_gpus()
-    return [gpu for gpu in _gpus() if any(map(gpu.is_called, visible))]
+    return named_gpus() if "CUDA_VISIBLE_DEVICES" in os.environ else list(_sizes_by_uuid())
 
 
 def has_gpu() -> bool:
     """A slice counts even where NVML will not describe it."""
-    return bool(_usable()) or any(name.startswith("MIG-") for name in named_gpus())
+    return bool(visible_gpus() and _sizes_by_uuid()) or any(name.startswith("MIG-") for name in named_gpus())
 
 
-def smallest_gpu_gib() -> float | None:
-    return min((gpu.gib for gpu in _usable() if gpu.gib), default=None)
+def usable_gpus(n_needed: int) -> UsableGpus:
+    """NVML and CUDA number the cards differently, so NVML is asked only by UUID, and PyTorch for the rest."""
+    obstacle, sizes = _ask_pytorch(n_needed)
+    names = tuple(visible_gpus())  # CUDA takes the start of a UUID too
+    sizes += [gib for uuid, gib in _sizes_by_uuid().items() if gib and uuid.startswith(names)]
+    return UsableGpus(obstacle, min(sizes, default=None))
+
+
+def _ask_pytorch(n_needed: int) -> tuple[str | None, list[float]]:
+    code = f"from spotatlas.engine.devices import print_gpus; print_gpus({n_needed})"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    if done.returncode:
+        last_line = done.stderr.strip().rpartition("\n")[2]
+        return f"PyTorch ends with code {done.returncode} when it opens the GPU ({last_line})", []
+    return tuple(json.loads(done.stdout.splitlines()[-1]))
 
 
 @contextmanager

@@ -96,6 +96,7 @@ class InProcessRun:
                 asked=settings.mapping.device,
                 on_cluster=False,
                 kept=self._work / "memory.json",
+                n_gpus=settings.mapping.gpus,
             ),
             replaces_earlier_model=False,
         )

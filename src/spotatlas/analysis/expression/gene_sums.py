@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from scipy import sparse
 
 from spotatlas.core.aligned import aligned_zeros
+from spotatlas.core.compiled import compiled
 
 _LANES = 16  # factors are padded to a multiple, so that the compiler's vector loop leaves no rest
 _CACHED_ENTRIES = 2**15  # genes x factors that are worked on at a time
@@ -34,7 +34,7 @@ def sum_by_gene(blocks: Iterable[sparse.csr_matrix], factors: np.ndarray) -> Gen
     return GeneSums(weighted[:, : factors.shape[1]].T.copy(), plain[:, 0], plain[:, 1])
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True)
 def _add(
     pointers: np.ndarray,
     genes: np.ndarray,

@@ -3,9 +3,10 @@
 That is thousands of small inverse Fourier transforms, which two matrix products do sooner than an FFT.
 """
 
-import numba
 import numpy as np
 from scipy import fft
+
+from spotatlas.core.compiled import compiled
 
 _ROUNDING = 1e-6  # of a correlation
 
@@ -30,7 +31,7 @@ def count_better_shifts(drawn: np.ndarray, slid: np.ndarray, scales: np.ndarray)
     return counts
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def _count(matches: np.ndarray, scale: np.ndarray, counts: np.ndarray) -> None:
     height, n_maps, width = matches.shape
     for row in range(height):

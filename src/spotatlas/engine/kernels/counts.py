@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 
+from spotatlas.core.compiled import compiled
 from spotatlas.engine.kernels.histogram import Histogram
 from spotatlas.engine.kernels.layout import GeneLayout, SparseRows, as_int32
-from spotatlas.engine.kernels.sweep import TILE_GENES, Part
+from spotatlas.engine.kernels.sweep import TILE_GENES, Factors, Part
 
 Array = np.ndarray
 LARGEST_STORED = 255
@@ -21,7 +21,7 @@ class Counts:
     """Spots x genes, section after section, with the genes in the layout's order.
 
     `table` holds the layout's dense genes, capped at LARGEST_STORED. What it lacks is in the `listed_*` arrays, as CSR.
-    `histogram` has the counts above 1, and `totals` each section's sums. Both have the genes in their first order.
+    `histogram` has the counts above 1, with the genes in their first order.
     """
 
     def __init__(
@@ -39,7 +39,6 @@ class Counts:
         self.table = torch.zeros((sum(sizes), layout.dense_tiles * TILE_GENES), dtype=torch.uint8, device=device)
         self._column = np.argsort(layout.order).astype(np.int32)
 
-        self.totals = torch.zeros((len(sizes), self.n_genes), device=device)
         tallies, listed = zip(*mapper(lambda each: self._store_section(*each), list(enumerate(sections))), strict=True)
         slot, count, occurrences = np.hstack(tallies)
         self.histogram = Histogram(slot, count, occurrences, device)
@@ -53,6 +52,13 @@ class Counts:
         sizes, n_tiles = np.diff(self.starts), len(self.layout.importance)
         spots = np.column_stack([self.starts[:-1], sizes, np.ones_like(sizes)])
         return Part(spots, np.arange(n_tiles), np.ones(n_tiles, np.float32))
+
+    def random_factors(self, n_types: int) -> Factors:
+        """For a trial of a kernel."""
+        n_spots, n_sections, width = len(self.table), len(self.starts) - 1, len(self.layout.importance) * TILE_GENES
+        generator = torch.Generator(self.device).manual_seed(0)
+        shapes = (n_spots, n_types), (n_spots,), (width,), (n_sections, width), (n_sections, width)
+        return Factors(*(torch.rand(shape, generator=generator, device=self.device) + 0.1 for shape in shapes))
 
     def _store_section(self, section: int, blocks: Iterable[SparseRows]) -> tuple[Array, list[tuple[Array, ...]]]:
         """Return three rows (a slot of the histogram, a count, and how often it occurs there) and each block's list."""
@@ -69,12 +75,11 @@ class Counts:
         pairs, occurrences = np.unique(np.concatenate(rare), return_counts=True)
         of_rare = np.stack([*np.divmod(pairs, 2**32), occurrences])
         tally = np.hstack([np.stack([gene, count, common[gene, count]]), of_rare])
-        self.totals[section] = torch.from_numpy(np.bincount(tally[0], tally[1] * tally[2], self.n_genes))
         tally[0] += section * self.n_genes
         return tally[:, tally[1] > 1], listed
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _store(
     indptr: Array, genes: Array, counts: Array, column: Array, rows: Array, common: Array
 ) -> tuple[Array, Array, Array, Array]:

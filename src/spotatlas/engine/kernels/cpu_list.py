@@ -6,7 +6,7 @@ long, as the signatures do not fit in the cache.
 
 import numpy as np
 
-from spotatlas.engine.kernels.cpu_threads import compiled
+from spotatlas.core.compiled import compiled
 from spotatlas.engine.kernels.simd import LANES, load, load_splat, load_until, splat, store, store_until, total, totals
 from spotatlas.engine.kernels.vector_maths import aligned_empty, aligned_zeros, log
 

@@ -1,7 +1,7 @@
 """The spots' draw, prior terms, gradients and Adam step in one pass over their state, for LANES spots at a time.
 
 A block's state is 6 x latent variables x LANES. Its noise is a run of one table, from an offset of its own.
-engine/elbo.py has the closed form of a site's term.
+The priors are `OF_SPOTS` in model/cell2location.py, and engine/elbo.py has the closed form of a site's term.
 """
 
 import math
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from spotatlas.engine.kernels.cpu_threads import compiled
+from spotatlas.core.compiled import compiled
 from spotatlas.engine.kernels.simd import LANES, inverse_root, load, load_splat, prefetch, splat, store, total
 from spotatlas.engine.kernels.spots import (
     ABUNDANCE,
@@ -17,12 +17,9 @@ from spotatlas.engine.kernels.spots import (
     CELLS,
     DETECTION,
     GROUPS,
-    GROUPS_PER_SPOT,
     HIGHEST_LOADING,
     LOADINGS,
-    N_GROUPS,
     NARROWEST_LIMIT,
-    TINY_SHARE,
     WIDEST_LOADING,
 )
 from spotatlas.engine.kernels.vector_maths import (
@@ -40,6 +37,7 @@ from spotatlas.engine.kernels.vector_maths import (
     softplus,
     store_block,
 )
+from spotatlas.model.cell2location import ABUNDANCE_RATE, GROUPS_PER_SPOT, N_GROUPS
 
 Array = np.ndarray
 _ENTROPY_CONSTANT = math.log(2 * math.pi * math.e) / 2
@@ -86,7 +84,6 @@ def step_blocks(
     states: Array,
     noise: tuple[Array, Array, float],
     by_spot: tuple[Array, ...],
-    constants: tuple[float, float, float],
     group_types: Array,
     d_amounts: Array,
     adam: tuple[Array, float],
@@ -95,14 +92,14 @@ def step_blocks(
     start: int,
     stop: int,
 ) -> tuple[float, Array]:
-    """Return the terms' sum and their gradient for `group_types`, which is padded, and times the sharpness.
+    """Return the terms' sum and their gradient for `group_types`, which is padded, and times ABUNDANCE_RATE.
 
     `by_spot` and `d_detection_mean` have room for whole blocks. A spare lane is not `real`, and never moves.
     """
-    (table, offsets, sign), (certainty, sharpness, purity), (rates, unbiasing) = noise, constants, adam
-    real, usual_cells, evenness, log_nuclei, nuclei_precision, detection_mean, d_detection = by_spot
+    (table, offsets, sign), (rates, unbiasing) = noise, adam
+    real, expected_cells, detection_alpha, detection_mean, d_detection = by_spot
     length, (n_spots, n_types), wide = states.shape[1] // 6, d_amounts.shape, group_types.shape[1]
-    types, flat, log_sharpness = group_types.ravel(), states.ravel(), math.log(sharpness)
+    types, flat, log_rate = group_types.ravel(), states.ravel(), math.log(ABUNDANCE_RATE)
     # A vector for each latent variable. `pull` is the gradient of all other terms for the log of its draw.
     room = length + LANES * LANES
     scales, slopes, draws, means = aligned_zeros(room), aligned_zeros(room), aligned_zeros(room), aligned_zeros(room)
@@ -126,32 +123,21 @@ def step_blocks(
             store(draws, at, exp(loc + scale * sign * load(table, offset + at)))
             store(means, at, exp(loc + scale * scale * 0.5))
 
-        # The abundances: their prior's shapes, and what the likelihood, the purity and the nuclei ask of them.
+        # The abundances: their prior's shapes, and what the likelihood asks of them.
         for f in range(0, n_types, ROWS):
             products = multiply_block(types, f, 1, wide, draws, first_loading, N_GROUPS, LANES)
             store_block(shapes, first_type + f * LANES, LANES, products)
         for lane in range(min(LANES, n_spots - spot)):
             for f in range(n_types):
                 pull[first_type + f * LANES + lane] = d_amounts[spot + lane, f]
-        y, abundance, entropy = load(draws, DETECTION * LANES), splat(0.0), splat(0.0)
+        y = load(draws, DETECTION * LANES)
+        d_log_y = y * load(d_detection, spot)
         for at in range(first_type, length, LANES):
-            abundance = abundance + load(draws, at)
-        inverse = 1.0 / abundance
-        for at in range(first_type, length if purity else 0, LANES):
-            share = load(draws, at) * inverse
-            store(prior_rates, at, log(share + TINY_SHARE))
-            entropy = entropy - share * load(prior_rates, at)
-        miss = log(abundance) - load(log_nuclei, spot)
-        d_log_abundance = splat(0.0) - load(nuclei_precision, spot) * miss
-        terms, d_log_y = d_log_abundance * miss * 0.5 - entropy * purity, y * load(d_detection, spot)
-        for at in range(first_type, length, LANES):
-            w = load(draws, at)
-            of_counts = w * y * load(pull, at) * is_real
-            of_shares = d_log_abundance + (load(prior_rates, at) + entropy) * purity
-            d_log_y = d_log_y + of_counts
-            store(pull, at, of_counts + w * inverse * of_shares)
-            store(prior_rates, at, splat(sharpness))
-            store(d_shapes, at - first_type, (load(state, at) + log_sharpness - digamma(load(shapes, at))) * is_real)
+            d_log_abundance = load(draws, at) * y * load(pull, at) * is_real
+            d_log_y = d_log_y + d_log_abundance
+            store(pull, at, d_log_abundance)
+            store(prior_rates, at, splat(ABUNDANCE_RATE))
+            store(d_shapes, at - first_type, (load(state, at) + log_rate - digamma(load(shapes, at))) * is_real)
 
         # The loadings, and the types of the groups.
         for lane in range(LANES):
@@ -177,17 +163,18 @@ def step_blocks(
 
         # The three sites with one number.
         d_log_rate, d_log_shape = groups - rate * mean_sum, shape * loc_sum + groups * (log(rate) - digamma(shape))
-        even, section_mean = load(evenness, spot), load(detection_mean, spot)
+        alpha, section_mean = load(detection_alpha, spot), load(detection_mean, spot)
         for place, own_shape, own_rate, own_pull in (
-            (CELLS, load(usual_cells, spot) * certainty, splat(certainty), splat(0.0) - d_log_rate),
+            (CELLS, load(expected_cells, spot), splat(1.0), splat(0.0) - d_log_rate),
             (GROUPS, splat(GROUPS_PER_SPOT), splat(1.0), d_log_rate + d_log_shape),
-            (DETECTION, even, even / section_mean, d_log_y),
+            (DETECTION, alpha, alpha / section_mean, d_log_y),
         ):
             store(shapes, place * LANES, own_shape)
             store(prior_rates, place * LANES, own_rate)
             store(pull, place * LANES, own_pull)
-        store(d_detection_mean, spot, even / section_mean * (load(means, DETECTION * LANES) / section_mean - 1.0))
+        store(d_detection_mean, spot, alpha / section_mean * (load(means, DETECTION * LANES) / section_mean - 1.0))
 
+        terms = splat(0.0)
         for at in range(0, length if with_value else 0, LANES):
             shape, rate = load(shapes, at), load(prior_rates, at)
             terms = terms + shape * (load(state, at) + log(rate)) - log_gamma(shape) - rate * load(means, at)

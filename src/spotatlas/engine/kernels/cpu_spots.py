@@ -10,15 +10,9 @@ from torch import Tensor
 from spotatlas.engine.kernels.cpu_spot_step import draw_blocks, step_blocks
 from spotatlas.engine.kernels.cpu_threads import in_shares
 from spotatlas.engine.kernels.simd import LANES
-from spotatlas.engine.kernels.spots import (
-    ABUNDANCE,
-    BETAS,
-    N_GROUPS,
-    Given,
-    SpotPriors,
-    SpotTerms,
-)
+from spotatlas.engine.kernels.spots import ABUNDANCE, BETAS, Given, SpotTerms
 from spotatlas.engine.kernels.vector_maths import ROWS
+from spotatlas.model.cell2location import ABUNDANCE_RATE, N_GROUPS, SpotData
 
 _TABLE = 2**15  # of normals: it stays in cache
 _LEAST_BLOCKS = 16  # for which waking a thread pays
@@ -33,12 +27,12 @@ class TableNoise(NamedTuple):
 
 
 class CpuSpots:
-    def __init__(self, priors: SpotPriors, n_types: int) -> None:
-        self._n_spots, self._n_types = len(priors.evenness), n_types
+    def __init__(self, data: SpotData, n_types: int) -> None:
+        self._section, self._n_spots, self._n_types = data.section, len(data.section), n_types
         self._state = torch.zeros(-(-self._n_spots // LANES), 6, ABUNDANCE + n_types, LANES)
         self._blocks = self._state.flatten(1).numpy()
-        self._by_spot = self._padded(torch.ones(self._n_spots), 0), *(self._padded(each, 1) for each in priors[:4])
-        self._constants = float(priors.certainty), float(priors.sharpness), float(priors.purity)
+        is_real = self._padded(torch.ones(self._n_spots), 0)
+        self._by_spot = is_real, self._padded(data.expected_cells, 1), self._padded(data.detection_alpha, 1)
 
     def noise(self, generator: torch.Generator) -> TableNoise:
         spare = min(_TABLE, self._state[:, 0].numel())
@@ -57,24 +51,26 @@ class CpuSpots:
     def step(
         self, noise: TableNoise, sign: int, given: Given, rates: Tensor, number: int, *, with_value: bool
     ) -> SpotTerms:
-        sharpness, d_detection_mean = self._constants[1], torch.empty(len(self._state) * LANES)
+        section_mean = given.detection_mean[:, 0].index_select(0, self._section)
+        d_section_mean = torch.empty(len(self._state) * LANES)
         spare_types = -(self._n_types + -self._n_types % ROWS) % LANES + -self._n_types % ROWS
-        group_types = F.pad(given.group_types * sharpness, (0, spare_types, 0, -N_GROUPS % ROWS))
+        group_types = F.pad(given.group_types * ABUNDANCE_RATE, (0, spare_types, 0, -N_GROUPS % ROWS))
         arguments = (
             self._blocks,
             (*noise, float(sign)),
-            (*self._by_spot, self._padded(given.detection_mean, 1), self._padded(given.d_detection, 0)),
-            self._constants,
+            (*self._by_spot, self._padded(section_mean, 1), self._padded(given.d_detection, 0)),
             group_types.numpy(),
             given.d_amounts.numpy(),
             (rates.numpy() / np.float32(1 - BETAS[0] ** (number + 1)), 1 / (1 - BETAS[1] ** (number + 1))),
-            d_detection_mean.numpy(),
+            d_section_mean.numpy(),
             with_value,
         )
         shares = in_shares(len(self._state), lambda *share: step_blocks(*arguments, *share), least=_LEAST_BLOCKS)
         value, d_group_types = (torch.from_numpy(np.asarray(sum(parts))) for parts in zip(*shares, strict=True))
-        d_group_types = d_group_types.view_as(group_types)[:N_GROUPS, : self._n_types] * sharpness
-        return SpotTerms(value, d_group_types, d_detection_mean[: self._n_spots])
+        d_group_types = d_group_types.view_as(group_types)[:N_GROUPS, : self._n_types] * ABUNDANCE_RATE
+        d_detection_mean = torch.zeros_like(given.detection_mean)
+        d_detection_mean[:, 0].index_add_(0, self._section, d_section_mean[: self._n_spots])
+        return SpotTerms(value, d_group_types, d_detection_mean)
 
     def is_finite(self) -> Tensor:
         return self._state.sum().isfinite()

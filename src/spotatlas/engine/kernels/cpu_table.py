@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from spotatlas.engine.kernels.cpu_threads import compiled
+from spotatlas.core.compiled import compiled
 from spotatlas.engine.kernels.simd import (
     LANES,
     load,

@@ -6,13 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
-import numba
 import torch
 
 Result = TypeVar("Result")
 
-# Without `parallel=True`, numba compiles in a third of the time.
-compiled = numba.njit(error_model="numpy", nogil=True, cache=True)
+NUMBA_DEVICES = {"cpu"}  # all others take the routes in plain PyTorch
 
 
 def in_shares(size: int, work: Callable[[int, int], Result], *, least: int) -> list[Result]:

@@ -6,14 +6,13 @@ matrix product, and spares an atomic sum for each tile.
 
 from typing import Any
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from spotatlas.engine.kernels.counts import Counts
-from spotatlas.engine.kernels.sweep import TILE_GENES, Factors, Part, Sweep, Wanted
+from spotatlas.engine.kernels.sweep import TILE_GENES, Factors, Part, Sweep, Wanted, send
 
 _TILE = tl.constexpr(TILE_GENES)
 _SPOTS_PER_RUN = 512  # of the sum over spots: enough to make its atomic sums rare, and few enough to fill the card
@@ -216,9 +215,10 @@ def launch_options(n_types: int) -> dict[Any, dict[str, Any]]:
 
 
 # Spots, genes and warps of `over_genes` and of `over_spots`, by the padded number of types.
+# 64 spots compile to wgmma or tcgen05, with which Triton's issues 10821 and 11366 report wrong sums and crashes.
 _TILES = {
-    16: ((64, 32, 4), (32, 64, 4)),
-    32: ((64, 32, 4), (32, 64, 4)),
+    16: ((32, 32, 4), (32, 64, 4)),
+    32: ((32, 32, 4), (32, 64, 4)),
     64: ((32, 16, 8), (16, 32, 4)),
     128: ((16, 16, 8), (16, 16, 8)),
     256: ((16, 16, 8), (16, 16, 8)),
@@ -236,16 +236,17 @@ class TritonKernel:
         self._signatures = torch.nn.functional.pad(signatures, (0, padding)).contiguous()
 
     def add_part(self, out: Sweep, factors: Factors, part: Part, wanted: Wanted) -> None:
-        table, tiles, weights = self._counts.table, self._sent(part.tiles), self._sent(part.weights)
+        table, device = self._counts.table, self._counts.device
+        tiles, weights = send(part.tiles, device), send(part.weights, device)
         sizes = len(tiles), *self._sizes, table.shape[1]
         if wanted.spots:
             options = self._options[over_genes]
-            runs = self._sent(_runs(part.spots, options["SPOTS"]))
+            runs = send(part.runs(options["SPOTS"]), device)
             inputs = table, self._signatures, runs, tiles, weights, *factors
             over_genes[len(runs), min(len(tiles), -(-_PROGRAMS // len(runs)))](*inputs, *out[1:3], *sizes, **options)
         if wanted.value or wanted.genes:
             options = self._options[over_spots] | {"WITH_VALUE": wanted.value}
-            runs = self._sent(_runs(part.spots, _SPOTS_PER_RUN))
+            runs = send(part.runs(_SPOTS_PER_RUN), device)
             inputs = table, self._signatures, runs, tiles, weights, *factors
             grid = (len(runs) * len(tiles) * (TILE_GENES // options["GENES"]),)
             over_spots[grid](*inputs, out.value, *out[3:], *sizes, **options)
@@ -257,15 +258,3 @@ class TritonKernel:
             options = self._options[over_list] | {"WITH_GENES": wanted.genes}
             over_list[(len(values),)](*listed, self._signatures, *factors, values, *out[1:], *self._sizes, **options)
             out.value.add_(values.sum(dtype=torch.float64))
-
-    def _sent(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._counts.device, non_blocking=True, copy=True)
-
-
-def _runs(spots: np.ndarray, height: int) -> np.ndarray:
-    """Cut each section's spots into rows of (section, first spot, number of spots, stride)."""
-    n_runs = -(-spots[:, 1] // height)
-    section = np.repeat(np.arange(len(spots)), n_runs)
-    first, n_spots, stride = spots[section].T
-    before = height * (np.arange(len(section)) - np.repeat(n_runs.cumsum() - n_runs, n_runs))
-    return np.column_stack([section, first + before * stride, np.minimum(height, n_spots - before), stride])

@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from spotatlas.engine.kernels.cpu_threads import compiled, in_shares
+from spotatlas.core.compiled import compiled
+from spotatlas.engine.kernels.cpu_threads import NUMBA_DEVICES, in_shares
 from spotatlas.engine.kernels.simd import LANES, load_until, store_until
 from spotatlas.engine.kernels.vector_maths import exp, softplus
 
@@ -21,7 +22,7 @@ _LEAST_ENTRIES = 2**16  # for which waking a thread pays
 
 def draw(parameters: Tensor, noise: Tensor) -> Tensor:
     """Three rows: the scale, the draw that `noise` gives, and the mean."""
-    if parameters.device.type != "cpu":
+    if parameters.device.type not in NUMBA_DEVICES:
         loc, scale = parameters[0], F.softplus(parameters[1])
         return torch.stack([scale, (loc + scale * noise).exp(), (loc + scale * scale / 2).exp()])
     out = parameters.new_empty(3, len(noise))
@@ -36,7 +37,7 @@ def finish_gradient(
 
     `d_draws` is the gradient of the rest of the ELBO for each draw, and `weight` scales the entries' own terms.
     """
-    if terms.device.type == "cpu":
+    if terms.device.type in NUMBA_DEVICES:
         _on_all_threads(_finish, terms, d_draws, parameters, noise, drawn, numbers=(float(weight),))
         return
     (shape, rate_mean), scale, d_log = terms, drawn[0], d_draws * drawn[1]

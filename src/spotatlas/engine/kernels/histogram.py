@@ -2,10 +2,12 @@
 
 import math
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
+
+from spotatlas.core.compiled import compiled
+from spotatlas.engine.kernels.cpu_threads import NUMBA_DEVICES
 
 
 class Histogram:
@@ -20,14 +22,14 @@ class Histogram:
     def value(self, alpha: Tensor) -> Tensor:
         """The sum of lgamma(x + alpha) - lgamma(alpha) - lgamma(x + 1), for a float64 alpha."""
         flat = alpha.flatten()
-        if flat.device.type == "cpu":
+        if flat.device.type in NUMBA_DEVICES:
             return _sum_of_log_rises(flat.numpy(), *self._arrays()) - self._log_factorials
         terms = flat[self.slot].add_(self.count).lgamma_().sub_(flat.lgamma()[self.slot])
         return self.occurrences @ terms - self._log_factorials
 
     def gradient(self, alpha: Tensor) -> Tensor:
         flat = alpha.flatten()
-        if flat.device.type == "cpu":
+        if flat.device.type in NUMBA_DEVICES:
             return torch.from_numpy(_digamma_rises(flat.numpy(), *self._arrays())).view_as(alpha)
         terms = flat[self.slot].add_(self.count).digamma_().sub_(flat.digamma()[self.slot]).mul_(self.occurrences)
         return torch.zeros_like(flat).index_add_(0, self.slot, terms).view_as(alpha)
@@ -40,7 +42,7 @@ class Histogram:
 _FEW_TERMS = 8
 
 
-@numba.njit(error_model="numpy", cache=True)
+@compiled
 def _sum_of_log_rises(alpha: np.ndarray, slot: np.ndarray, count: np.ndarray, occurrences: np.ndarray) -> float:
     total, current, reached, rise = 0.0, -1, 0.0, 0.0
     for i in range(len(slot)):
@@ -58,7 +60,7 @@ def _sum_of_log_rises(alpha: np.ndarray, slot: np.ndarray, count: np.ndarray, oc
     return total
 
 
-@numba.njit(error_model="numpy", cache=True)
+@compiled
 def _digamma_rises(alpha: np.ndarray, slot: np.ndarray, count: np.ndarray, occurrences: np.ndarray) -> np.ndarray:
     sums, current, reached, rise = np.zeros_like(alpha), -1, 0.0, 0.0
     for i in range(len(slot)):
@@ -75,7 +77,7 @@ def _digamma_rises(alpha: np.ndarray, slot: np.ndarray, count: np.ndarray, occur
     return sums
 
 
-@numba.njit(error_model="numpy")
+@compiled
 def _digamma_less_log(x: float) -> float:
     """For x of 8 or more."""
     z = 1 / (x * x)

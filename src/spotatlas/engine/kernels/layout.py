@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol, Self
 
-import numba
 import numpy as np
 
+from spotatlas.core.compiled import compiled
 from spotatlas.engine.kernels.sweep import TILE_GENES
 
 _DENSE_FROM = 0.25  # in sparse counts, a tile of genes with this share of non-zeros is quicker in the table
@@ -51,7 +51,7 @@ def as_int32(block: SparseRows) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(block.indices, np.int32), np.asarray(block.data, np.int32)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _tally(genes: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> None:
     for i in range(len(genes)):
         sums[genes[i], 0] += counts[i]

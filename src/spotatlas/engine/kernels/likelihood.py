@@ -8,11 +8,25 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spotatlas.engine.kernels.counts import Counts
+from spotatlas.engine.kernels.cpu import CpuKernel
+from spotatlas.engine.kernels.cpu_threads import NUMBA_DEVICES
 from spotatlas.engine.kernels.sweep import TILE_GENES, Factors, Kernel, Sweep, Wanted
+from spotatlas.engine.kernels.tiled import TiledKernel
 
 KernelMaker = Callable[[Counts, Tensor], Kernel]
 SMALLEST_DISPERSION = 1e-10  # as good as Poisson; beyond it alpha overflows and its gradient is rounding error
 _SMALLEST_AMBIENT = 1e-20  # keeps mu, a divisor, above zero for genes that no type expresses
+
+
+def portable_kernel(counts: Counts, signatures: Tensor) -> Kernel:
+    """The fastest that needs no trial."""
+    return (CpuKernel if counts.device.type in NUMBA_DEVICES else TiledKernel)(counts, signatures)
+
+
+def triton_kernel(counts: Counts, signatures: Tensor) -> Kernel:
+    from spotatlas.engine.kernels.gpu import TritonKernel  # a PyTorch without CUDA comes without Triton
+
+    return TritonKernel(counts, signatures)
 
 
 class Likelihood:

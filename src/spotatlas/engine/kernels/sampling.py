@@ -13,35 +13,33 @@ _ZERO_TILES = 1  # the terms of zeros hardly differ from their closed form
 _EVEN_SHARE = 0.3  # of the chances goes to all tiles alike, as importance is only a guess
 _LONGEST_STRIDE, _LEAST_IN_SECTION, _LEAST_IN_ALL = 128, 48, 96
 _WORTHWHILE = 0.3  # two samples of this share together cost about half of a pass
-_LEAST_ENTRIES = {
-    "cpu": 4e6,
-    "cuda": 1e9,
-}  # below this, a pass costs less than the rest of a step. CUDA's is an estimate
+# Below this, a pass costs less than the rest of a step. CUDA's is an estimate.
+_LEAST_ENTRIES = {"cpu": 4e6, "cuda": 1e9}
 
 
 @dataclass(frozen=True)
 class Sampling:
     """The first tiles of genes are read for all spots. Of the others, the spots' gradients come from a sample of the
-    tiles, and the genes' from a sample of the spots. Each `doubling` makes both samples twice as large."""
+    tiles, and the genes' from a sample of the spots. Both samples grow with `multiple`."""
 
     counts: Counts
     n_types: int
-    doublings: int = 0
+    multiple: int = 1
 
     @cached_property
     def _chances(self) -> np.ndarray:
         """Of each tile to be read in a step."""
         importance, held = self.counts.layout.importance, self.counts.layout.dense_tiles
         if self.counts.layout.is_sparse:
-            return np.append(np.ones(held), _in_proportion(importance[held:], _ZERO_TILES * 2**self.doublings))
+            return np.append(np.ones(held), _in_proportion(importance[held:], _ZERO_TILES * self.multiple))
         n_tiles = max(_DENSE_TILES, round(_TILES_PER_TYPE * self.n_types))
-        return _in_proportion(importance, n_tiles * 2**self.doublings)
+        return _in_proportion(importance, n_tiles * self.multiple)
 
     @cached_property
     def _strides(self) -> np.ndarray:
         sizes = np.diff(self.counts.starts)
         longest = np.minimum(sizes // _LEAST_IN_SECTION, min(_LONGEST_STRIDE, sizes.sum() // _LEAST_IN_ALL))
-        return np.maximum(1, longest >> self.doublings)
+        return np.maximum(1, longest // self.multiple)
 
     @cached_property
     def saves_time(self) -> bool:

@@ -2,22 +2,25 @@
 
 A spot's latent variables are one row: its numbers of cells and of groups, its detection, its loadings on the groups,
 and its abundance of each type. Each has six numbers: a location, a scale before the softplus, and Adam's two moments
-of both. In cell2location's model, with Gamma(shape, rate):
-
-    cells ~ Gamma(usual cells * certainty, certainty)         groups ~ Gamma(7, 1)
-    loadings ~ Gamma(groups / 50, groups / cells)             detection ~ Gamma(evenness, evenness / its section's mean)
-    abundance ~ Gamma(sharpness * loadings @ types of the groups, sharpness)
+of both.
 """
 
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
-N_GROUPS, GROUPS_PER_SPOT = 50, 7.0
+from spotatlas.model.cell2location import N_GROUPS
+
 CELLS, GROUPS, DETECTION, LOADINGS = range(4)  # places in a row
 ABUNDANCE = LOADINGS + N_GROUPS
+PLACES_IN_A_ROW = {
+    "n_s_cells_per_location": slice(CELLS, CELLS + 1),
+    "b_s_groups_per_location": slice(GROUPS, GROUPS + 1),
+    "detection_y_s": slice(DETECTION, DETECTION + 1),
+    "z_sr_groups_factors": slice(LOADINGS, ABUNDANCE),
+    "w_sf": slice(ABUNDANCE, None),
+}
 BETAS = (0.9, 0.97)
-TINY_SHARE = 1e-12
 
 # Only rare, extreme draws hold the scale of a spot's group loadings down, and Adam discounts those. Left alone, a
 # large loading also grows wide, and drags its spot to thousands of cells. So the scale (before its softplus) has a
@@ -25,24 +28,12 @@ TINY_SHARE = 1e-12
 WIDEST_LOADING, HIGHEST_LOADING, NARROWEST_LIMIT = 2.4, 2.0, -1.0
 
 
-class SpotPriors(NamedTuple):
-    """The tensors have a value for each spot."""
-
-    usual_cells: Tensor
-    evenness: Tensor
-    log_nuclei: Tensor  # observes the log of the summed abundance
-    nuclei_precision: Tensor  # 0 where they were not counted
-    certainty: float
-    sharpness: float
-    purity: float  # the log prior falls by this times the entropy of the proportions
-
-
 class Given(NamedTuple):
     """What the spots' step needs from the rest of the model, at the same draw."""
 
     group_types: Tensor  # groups x types
-    detection_mean: Tensor  # spots
-    d_amounts: Tensor  # the likelihood's gradients
+    detection_mean: Tensor  # sections x 1
+    d_amounts: Tensor  # the gradients of the likelihood, and of any further terms
     d_detection: Tensor
 
 
@@ -51,7 +42,7 @@ class SpotTerms(NamedTuple):
 
     value: Tensor
     d_group_types: Tensor
-    d_detection_mean: Tensor  # spots
+    d_detection_mean: Tensor
 
 
 class SpotSites(Protocol):

@@ -55,6 +55,19 @@ class Part(NamedTuple):
     tiles: np.ndarray  # int64: which runs of TILE_GENES genes
     weights: np.ndarray  # float32, for each of those
 
+    def runs(self, height: int) -> np.ndarray:
+        """Its spots, cut into rows of (section, first spot, number of spots, stride) with up to `height` spots."""
+        n_runs = -(-self.spots[:, 1] // height)
+        section = np.repeat(np.arange(len(self.spots)), n_runs)
+        first, n_spots, stride = self.spots[section].T
+        before = height * (np.arange(len(section)) - np.repeat(n_runs.cumsum() - n_runs, n_runs))
+        return np.column_stack([section, first + before * stride, np.minimum(height, n_spots - before), stride])
+
+
+def send(array: np.ndarray, device: torch.device) -> Tensor:
+    """Without waiting for the device."""
+    return torch.from_numpy(array).to(device, non_blocking=True, copy=True)
+
 
 class Kernel(Protocol):
     name: str

@@ -6,10 +6,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spotatlas.engine.kernels.counts import Counts
-from spotatlas.engine.kernels.sweep import TILE_GENES, Factors, Part, Sweep, Wanted
+from spotatlas.engine.kernels.sweep import TILE_GENES, Factors, Part, Sweep, Wanted, send
 
 # Large enough on a GPU to hide the launches, and small enough on a CPU to stay in cache.
 _TILE_ENTRIES = {"cuda": 2**24, "cpu": 2**20}
+_RUN_SPOTS = 32
 
 
 class TiledKernel:
@@ -21,35 +22,36 @@ class TiledKernel:
         self._entries = _TILE_ENTRIES[counts.device.type]
 
     def add_part(self, out: Sweep, factors: Factors, part: Part, wanted: Wanted) -> None:
+        """On runs x spots x genes. A run lies within a section, and one operation serves the runs of many sections."""
         table, device = self._counts.table, self._counts.device
-        genes = torch.as_tensor(np.add.outer(part.tiles * TILE_GENES, range(TILE_GENES)).ravel(), device=device)
-        weights = torch.as_tensor(part.weights.repeat(TILE_GENES), device=device)
+        genes = send(np.add.outer(part.tiles * TILE_GENES, range(TILE_GENES)).ravel(), device)
+        weights, places = send(part.weights.repeat(TILE_GENES), device), torch.arange(_RUN_SPOTS, device=device)
         is_held, columns = genes < table.shape[1], genes.clamp_max(table.shape[1] - 1)
         lacking, expression = (~is_held).float(), (self._signatures[genes] * factors.level[genes, None]).T
-        height = max(1, self._entries // len(genes))
-        for section, (first, n_spots, stride) in enumerate(part.spots.tolist()):
-            ambient, dispersion = factors.ambient[section, genes], factors.dispersion[section, genes]
-            weight = weights * stride
-            for done in range(0, n_spots, height):
-                rows = slice(first + done * stride, first + min(done + height, n_spots) * stride - stride + 1, stride)
-                x, detection = (table[rows][:, columns] * is_held).float(), factors.detection[rows]
-                own = factors.amounts[rows] @ expression
-                mu = torch.addr(own, detection, ambient)
-                t = mu * dispersion
-                damped = mu / (1 + t)
-                d_mu = (x - mu).div_(mu * (1 + t)).add_(lacking).mul_(weight)
-                log1p_sum = t.log1p_().sum(0)
-                if wanted.spots:
-                    out.d_amounts[rows] += d_mu @ expression.T
-                    out.d_detection[rows] += d_mu @ ambient
-                if wanted.genes:
-                    out.d_log_level[genes] += own.mul_(d_mu).sum(0)
-                    out.d_ambient[section, genes] += detection @ d_mu
-                    of_zeros = (log1p_sum / dispersion - damped.sum(0)) / dispersion
-                    out.d_dispersion[section, genes] += weight * (of_zeros - (x * damped).sum(0))
-                if wanted.value:
-                    by_gene = torch.xlogy(x, damped).sum(0) - log1p_sum / dispersion + lacking * mu.sum(0)
-                    out.value.add_((weight * by_gene).sum(dtype=torch.float64))
+        for runs in send(part.runs(_RUN_SPOTS), device).split(max(1, self._entries // len(genes) // _RUN_SPOTS)):
+            section, first, n_spots, stride = runs.split(1, dim=1)
+            spots = first + stride * places.minimum(n_spots - 1)  # a short run repeats its last spot, with no weight
+            counted, slots = (stride * (places < n_spots)).float(), section * len(factors.level) + genes
+            ambient, dispersion = factors.ambient.take(slots)[:, None], factors.dispersion.take(slots)[:, None]
+            x, detection = (table[spots[..., None], columns] * is_held).float(), factors.detection[spots]
+            own = factors.amounts[spots] @ expression
+            mu = torch.addcmul(own, detection[..., None], ambient)
+            t = mu * dispersion
+            damped = mu / (1 + t)
+            d_mu = (x - mu).div_(mu * (1 + t)).add_(lacking).mul_(weights)
+            over_spots = counted[:, None].bmm
+            of_zeros = over_spots(t.log1p_()) / dispersion
+            if wanted.spots:
+                out.d_amounts.index_add_(0, spots.ravel(), (d_mu @ expression.T * counted[..., None]).flatten(0, 1))
+                out.d_detection.index_add_(0, spots.ravel(), ((d_mu @ ambient.mT)[..., 0] * counted).ravel())
+            if wanted.genes:
+                d_dispersion = (of_zeros - over_spots(damped)) / dispersion - over_spots(x * damped)
+                out.d_log_level.index_add_(0, genes, over_spots(own.mul_(d_mu)).sum((0, 1)))
+                out.d_ambient.view(-1).index_add_(0, slots.ravel(), (counted * detection)[:, None].bmm(d_mu).ravel())
+                out.d_dispersion.view(-1).index_add_(0, slots.ravel(), (weights * d_dispersion).ravel())
+            if wanted.value:
+                by_gene = over_spots(torch.xlogy(x, damped)) - of_zeros + lacking * over_spots(mu)
+                out.value.add_((weights * by_gene).sum(dtype=torch.float64))
 
     def add_listed(self, out: Sweep, factors: Factors, wanted: Wanted) -> None:
         counts, size = self._counts, self._entries // self._signatures.shape[1]

@@ -7,13 +7,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spotatlas.engine.kernels import spots
-from spotatlas.engine.kernels.spots import ABUNDANCE, DETECTION, LOADINGS, Given, SpotPriors, SpotTerms
+from spotatlas.engine.kernels.spots import ABUNDANCE, DETECTION, LOADINGS, Given, SpotTerms
+from spotatlas.engine.priors import priors_given
+from spotatlas.model.cell2location import N_GROUPS, OF_SPOTS, SpotData
 
 
 class TorchSpots:
-    def __init__(self, priors: SpotPriors, n_types: int) -> None:
-        self._priors = priors
-        self._state = priors.evenness.new_zeros(6, len(priors.evenness), ABUNDANCE + n_types)
+    def __init__(self, data: SpotData, n_types: int) -> None:
+        self._data = data
+        self._state = data.expected_cells.new_zeros(6, len(data.section), ABUNDANCE + n_types)
 
     def noise(self, generator: torch.Generator) -> Tensor:
         return torch.empty_like(self._state[0]).normal_(generator=generator)
@@ -49,26 +51,17 @@ class TorchSpots:
     def _terms(self, leaves: list[Tensor], noise: Tensor, given: Given) -> tuple[Tensor, Tensor]:
         """The spots' own terms, and a linear function that has the likelihood's gradients."""
         loc, raw, group_types, detection_mean = leaves
-        priors, scale, sizes = self._priors, F.softplus(raw), [1, 1, 1, spots.N_GROUPS, len(group_types.T)]
-        cells, groups, detection, loadings, abundance = torch.addcmul(loc, scale, noise).exp().split(sizes, 1)
-        evenness, one = priors.evenness[:, None], loc.new_ones(())
-        gammas = [
-            (priors.usual_cells[:, None] * priors.certainty, one * priors.certainty),
-            (one * spots.GROUPS_PER_SPOT, one),
-            (evenness, evenness / detection_mean[:, None]),
-            (groups / spots.N_GROUPS, groups / cells),
-            (loadings @ (group_types * priors.sharpness), one * priors.sharpness),
-        ]
-        means = torch.addcmul(loc, scale, scale, value=0.5).exp()
+        scale, sizes = F.softplus(raw), [1, 1, 1, N_GROUPS, group_types.shape[1]]
+        drawn, means, locs = (
+            dict(zip(spots.PLACES_IN_A_ROW, rows.split(sizes, 1), strict=True))
+            for rows in (torch.addcmul(loc, scale, noise).exp(), torch.addcmul(loc, scale, scale, value=0.5).exp(), loc)
+        )
+        known = self._data._asdict() | drawn | {"x_fr_group2fact": group_types, "detection_mean_y_e": detection_mean}
         by_spot = scale.log().sum(1) + loc.shape[1] * math.log(2 * math.pi * math.e) / 2
-        for (shape, rate), own_loc, mean in zip(gammas, loc.split(sizes, 1), means.split(sizes, 1), strict=True):
-            by_spot = by_spot + (shape * (own_loc + rate.log()) - shape.lgamma() - rate * mean).sum(1)
-        total = abundance.sum(1)
-        by_spot = by_spot - priors.nuclei_precision * (total.log() - priors.log_nuclei).square() / 2
-        if priors.purity:
-            shares = abundance / total[:, None]
-            by_spot = by_spot + priors.purity * (shares * (shares + spots.TINY_SHARE).log()).sum(1)
-        linearised = (detection[:, 0] * ((abundance * given.d_amounts).sum(1) + given.d_detection)).sum()
+        for name, (shape, rate) in priors_given(OF_SPOTS, known, loc.device).items():
+            by_spot = by_spot + (shape * (locs[name] + rate.log()) - shape.lgamma() - rate * means[name]).sum(1)
+        detection, abundance = drawn["detection_y_s"][:, 0], drawn["w_sf"]
+        linearised = (detection * ((abundance * given.d_amounts).sum(1) + given.d_detection)).sum()
         return by_spot.sum(dtype=torch.float64), linearised
 
     def is_finite(self) -> Tensor:
