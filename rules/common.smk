@@ -50,9 +50,9 @@ def declare_untracked(**values):
 def as_inputs(paths):
     """Snakemake cannot have a brace in a file's name, nor a date in the future, as a zip from another time zone gives.
 
-    A rule's `stamp` of users' files follows those too.
+    A rule's `stamp` of users' files follows those too, and the many files of a .zarr store.
     """
-    return [path for path in paths if "{" not in path and Path(path).stat().st_mtime <= time.time()]
+    return [path for path in paths if ".zarr/" not in path and "{" not in path and Path(path).stat().st_mtime <= time.time()]
 
 
 def current_plan():

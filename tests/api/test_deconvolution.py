@@ -1,5 +1,6 @@
 import tempfile
 import warnings
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
@@ -65,7 +66,7 @@ def test_the_call_gives_what_the_stages_make_of_the_saved_files(spatial, tmp_pat
         np.testing.assert_array_equal(atlas.obsm[key], values)
     assert set(atlas.uns) > set(expected.uns)
     said = "\n".join(str(warning.message) for warning in caught)
-    assert "'T/NK' is left out: 3 cells, and min_cells is 5" in said
+    assert "'T/NK' is left out: 3 cells, and reference.min_cells is 5" in said
     assert "leaves out 1 spot" in said
     assert "Convergence (fail)" in said
     assert {warning.filename for warning in caught} == {__file__}
@@ -113,6 +114,34 @@ def test_a_view_of_a_notebooks_untidy_object_is_taken_and_left_unchanged(capsys)
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("stock")
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_results_are_written_into_the_callers_object_in_its_order(spatial):
+    call = {"reference": TISSUE.signatures, "label": None, "section_key": "slide", "progress": False} | QUICK
+    spatial = spatial[np.random.default_rng(0).permutation(len(spatial))].copy()
+    before, atlas = spatial.copy(), spotatlas.deconvolve(spatial, **call)
+    spatial.obs["Type 01"] = "mine"
+    with pytest.raises(spotatlas.UserError, match="has the obs column 'Type 01', which inplace=True would replace"):
+        spotatlas.deconvolve(spatial, inplace=True, **call)
+    del spatial.obs["Type 01"]
+
+    for _ in range(2):  # the second call replaces the first one's columns
+        assert spotatlas.deconvolve(spatial, inplace=True, **call) is None
+
+    spots = pd.MultiIndex.from_arrays([spatial.obs["slide"], spatial.obs_names])
+    for key in atlas.obsm.keys() - {"spatial"}:
+        expected = atlas.obsm[key].set_axis(pd.MultiIndex.from_frame(atlas.obs[["section", "barcode"]])).reindex(spots)
+        pd.testing.assert_frame_equal(spatial.obsm[key], expected.set_axis(spatial.obs_names), check_dtype=False)
+    assert spots[spatial.obs["Type 01"].isna()].tolist() == [("S10", "spot000000")]
+    np.testing.assert_array_equal(spatial.obs["Type 02"], spatial.obsm["proportions"]["Type 02"])
+    np.testing.assert_array_equal(spatial.obsm["spatial"], before.obsm["spatial"])
+    assert spatial.obs.columns.is_unique
+    assert (spatial.X != before.X).nnz == 0
+    spatial.write_h5ad("saved.h5ad")
+    Path("saved.h5ad").unlink()
+
+
 def negative(table):
     return table.mask(table == table.iloc[3, 0], -1)
 
@@ -128,22 +157,22 @@ def stacked(section):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"label": "celltype"}, "^`reference` has no column 'celltype'. Did you mean 'cell_type'. Set label "),
+        ({"label": "celltype"}, "^`reference` has no column 'celltype'. Did you mean 'cell_type'.* is label"),
         ({"section_key": "Slide"}, "^`spatial` has no column 'Slide'"),
         ({"section_key": None}, "images of several sections .* Set section_key"),
         ({"region_resolution": 1}, "setting of the workflow alone"),
-        ({"spots_layer": "counts"}, "Set spots_layer to one of 'X', or to None"),
+        ({"spots_layer": "counts"}, "one of 'X'.* spots.layer is spots_layer"),
         ({"layer": "counts"}, "reference_layer or spots_layer"),
         ({"max_step": 3}, "no setting 'max_step'. Did you mean 'max_steps'"),
-        ({"cells_per_spot": 0}, "^cells_per_spot is 0"),
+        ({"cells_per_spot": 0}, "cells_per_spot is 0.* is cells_per_spot"),
         ({"mapping": {"cells_per_spot": 3}}, "cells_per_spot is given twice"),
         ({"label": None}, "Set label to its obs column"),
         ({"reference": TISSUE.signatures}, "Set label=None"),
-        ({"reference": negative(TISSUE.signatures), "label": None}, "^`reference`: the value of gene 'GENE3'"),
+        ({"reference": negative(TISSUE.signatures), "label": None}, "^`reference`, line 5: the value of gene 'GENE3'"),
         ({"spatial": "spots.h5ad"}, "`spatial` is a str"),
         ({"label": pd.Series(["a", "b"])}, "^label is a Series. Give the name of an obs column.$"),
         ({"threads": -1}, "threads is -1"),
-        ({"spatial": normalised(SECTIONS["section1"]), "section_key": None}, "in a layer.* spots_round_counts=True"),
+        ({"spatial": normalised(SECTIONS["section1"]), "section_key": None}, "^`spatial`: no slot holds counts"),
         ({"spatial": stacked(SECTIONS["section1"]), "section_key": None}, "its own. Set section_key to the column"),
     ],
 )
@@ -151,12 +180,12 @@ def test_a_message_names_the_arguments_of_the_call(spatial, arguments, message):
     usual = {"spatial": spatial, "reference": make_reference(TISSUE, 6), "label": "cell_type", "section_key": "slide"}
     with pytest.raises(spotatlas.UserError, match=message) as raised:
         spotatlas.deconvolve(**usual | QUICK | arguments)
-    assert not [word for word in ("config.yaml", ".h5ad:", "spotatlas-", "`samples`") if word in str(raised.value)]
+    assert not [word for word in ("config.yaml", ".h5ad:", "spotatlas-") if word in str(raised.value)]
 
 
 def test_sections_without_images_are_not_taken_for_one(spatial):
     del spatial.uns["spatial"]
-    with pytest.raises(spotatlas.UserError, match=r"has 'S10', 'S2'\. Set section_key='slide'"):
+    with pytest.raises(spotatlas.UserError, match=r"has 'S10', 'S2'\. Set section_key to 'slide'"):
         spotatlas.deconvolve(spatial, TISSUE.signatures, label=None, **QUICK)
 
 

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from spotatlas.config import Spots
 from spotatlas.core.errors import UserError
-from spotatlas.inputs.sections.ingest import ingest_sheet
+from spotatlas.inputs.sections import ingest as ingesting
 from spotatlas.store.sections import SectionStore
 
 STORAGES = {"csr": sparse.csr_matrix, "csc": sparse.csc_matrix, "dense": np.asarray}
@@ -175,8 +175,16 @@ def ingest(tmp_path, paths, **spots):
     """Ingest one path as the section `S`, or a dict of them."""
     paths = paths if isinstance(paths, dict) else {"S": paths}
     sources = [{"section": name, "path": str(path), "assay": "default"} for name, path in paths.items()]
-    ingest_sheet(sources, spots=Spots(**spots), index=tmp_path / "store/index.json")
-    return SectionStore(tmp_path / "store/index.json")
+    return ingest_samples(tmp_path, sources, **spots)
+
+
+def ingest_samples(tmp_path, samples, section_key="section", **spots):
+    """Ingest a sheet's rows, or the path of one file with all sections."""
+    index, samples = tmp_path / "store/index.json", samples if isinstance(samples, list) else str(samples)
+    ingesting.ingest(
+        index=index, samples=samples, section_key=section_key, spots=Spots(**spots), described=None, scales={}
+    )
+    return SectionStore(index)
 
 
 def stored_counts(store, name="S"):

@@ -13,8 +13,8 @@ from spotatlas.config import Genes, Reference
 from spotatlas.core.errors import UserError
 from spotatlas.core.files import read_json
 from spotatlas.core.reading import reading
-from spotatlas.inputs.matrices import h5ad_tables, tenx
-from spotatlas.inputs.matrices.h5ad import open_h5ad
+from spotatlas.inputs.platforms import anndata_tree, tenx_matrices
+from spotatlas.inputs.platforms.table import open_dataset
 from spotatlas.inputs.reference.summary import ReferenceSummary, summarise_reference
 from spotatlas.inputs.tables.signature_table import read_signatures
 from spotatlas.store import sections as store
@@ -133,7 +133,7 @@ def test_any_part_of_an_hdf5_file_may_be_missing_or_of_another_kind(tmp_path, ma
 )
 @pytest.mark.parametrize(
     ("module", "function", "name"),
-    [(h5ad_tables, "as_text", "h5ad_section"), (tenx, "decoded", "h5"), (store, "spans", "stored_section")],
+    [(anndata_tree, "as_text", "h5ad_section"), (tenx_matrices, "decoded", "h5"), (store, "spans", "stored_section")],
 )
 def test_a_bug_inside_a_reader_keeps_its_traceback(tmp_path, monkeypatch, module, function, name, bug, error):
     _, read = FORMATS[name](tmp_path)
@@ -159,11 +159,12 @@ def test_a_full_disk_is_not_damage(tmp_path, monkeypatch):
 
 def test_columns_that_anndata_refuses_are_still_read(tmp_path):
     cells = make_reference()
-    cells.obs["age"] = pd.array([None, *range(119)], dtype="Int64")
+    cells.obs["age"] = pd.array([None, *range(119)], dtype="Int32")
+    cells.obs["cluster"] = np.arange(120, dtype=np.int32)
     with h5py.File(path := save(cells, tmp_path / "cells.h5ad"), "r+") as file:
-        for key in ("age", "batch"):  # as R writes attributes
-            file[f"obs/{key}"].attrs["encoding-type"] = [file[f"obs/{key}"].attrs["encoding-type"].encode()]
+        file["obs/batch"].attrs["encoding-type"] = [b"categorical"]  # as R writes attributes
+        file["obs/cluster"][0] = -(2**31)  # and NA
         file["obs/cell_type/codes"][0] = -128
-    cells.obs.iloc[0, 0] = None
-    with open_h5ad(path) as opened:
-        pd.testing.assert_frame_equal(opened.frame("obs"), cells.obs)
+    cells.obs.iloc[0, 0], cells.obs["cluster"] = None, pd.array([None, *range(1, 120)], dtype="Int32")
+    with open_dataset(path, Reference(path=str(path))) as opened:
+        pd.testing.assert_frame_equal(opened.obs, cells.obs)

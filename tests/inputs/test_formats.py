@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks.measures import DATA
-from spotatlas.config import Genes, Reference
-from spotatlas.inputs.matrices.h5ad import open_h5ad
+from spotatlas.config import Genes, Reference, Spots
+from spotatlas.inputs.platforms.table import open_dataset
 from spotatlas.inputs.reference.cells import open_cells
 from spotatlas.inputs.reference.summary import summarise, summarise_reference
 from tests.inputs.builders import ingest, refusal, stored_counts
@@ -57,15 +57,15 @@ def test_real_files_that_are_no_section_are_named(tmp_path, path, message):
 
 
 def test_cellxgene_keeps_its_counts_in_raw():
-    with open_h5ad(FORMATS / "h5ad_cellxgene/example_valid.h5ad") as file:
-        counts = file.counts(None, n_rows=2, settings="reference", round_counts=False)
+    with open_dataset(FORMATS / "h5ad_cellxgene/example_valid.h5ad", Spots()) as file:
+        counts = file.counts()
     assert counts.slot == "raw"
     assert counts.genes["id"][:2].tolist() == ["ENSG00000127603", "ENSG00000141510"]
 
 
 def test_labels_of_the_old_format_have_their_names():
-    with open_h5ad(FORMATS / "h5ad_old_format_not_counts/10x_pbmc68k_reduced.h5ad") as file:
-        assert "CD4+/CD25 T Reg" in set(file.frame("obs")["bulk_labels"])
+    with open_dataset(FORMATS / "h5ad_old_format_not_counts/10x_pbmc68k_reduced.h5ad", Spots()) as file:
+        assert "CD4+/CD25 T Reg" in set(file.obs["bulk_labels"])
 
 
 def rds(folder):
@@ -92,6 +92,22 @@ def test_real_r_objects_give_their_cells_genes_and_counts(folder, label, shape, 
         summary, _ = summarise(cells, Genes())
     assert (counts.shape, counts.sum()) == (shape, total)
     assert [warning for warning in summary.warnings if "measure" in warning] == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "function_in_misc",
+        "missing_label",
+        pytest.param("neighbour_index", marks=pytest.mark.slow),
+        "raw_in_misc",
+        "zstd",
+    ],
+)
+def test_parts_of_a_seurat_object_that_are_not_needed_do_no_harm(name):
+    with open_cells(Reference(path=str(FORMATS / f"rds_seurat_v5_extras/{name}.rds"), label="type")) as cells:
+        assert cells.read(np.arange(120), np.arange(300)).sum() > 0
+        assert cells.groups.rows.tolist() == list(range(name == "missing_label", 120))
 
 
 def test_an_object_of_seurat_2_gets_the_line_that_updates_it():

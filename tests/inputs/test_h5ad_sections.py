@@ -5,10 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from spotatlas.config import Spots
 from spotatlas.config.limits import MAX_SECTIONS
-from spotatlas.inputs.sections.ingest import ingest_combined
-from spotatlas.store.sections import SectionStore
 from tests.inputs.builders import (
     SCALE_FACTORS,
     STORAGES,
@@ -16,6 +13,7 @@ from tests.inputs.builders import (
     assert_holds,
     combine,
     ingest,
+    ingest_samples,
     log_normalised,
     make_slide,
     refusal,
@@ -32,9 +30,7 @@ def ingest_one(tmp_path, adata, **spots):
 
 
 def ingest_all(tmp_path, adata, section_key="section"):
-    path = save(adata, tmp_path / "all.h5ad")
-    ingest_combined(path, section_key=section_key, spots=Spots(), index=tmp_path / "store/index.json")
-    return SectionStore(tmp_path / "store/index.json")
+    return ingest_samples(tmp_path, save(adata, tmp_path / "all.h5ad"), section_key)
 
 
 @pytest.mark.parametrize("storage", STORAGES)
@@ -164,8 +160,8 @@ def test_a_matrix_that_points_outside_itself_is_named(tmp_path):
 
 def test_a_file_with_a_part_of_the_wrong_kind_or_no_spots_is_named(tmp_path):
     with h5py.File(path := save(as_anndata(SLIDE), tmp_path / "section.h5ad"), "r+") as file:
-        del file["layers"]
-        file["layers"] = "counts"
+        del file["var"]
+        file["var"] = "genes"
     assert "section.h5ad is truncated, damaged" in refusal(ingest, tmp_path, path)
     assert "one with no rows" in refusal(ingest_one, tmp_path, as_anndata(SLIDE)[:0].copy())
     assert "one with no rows" in refusal(ingest_all, tmp_path, combine(SLIDES)[:0].copy())

@@ -9,7 +9,6 @@ from spotatlas.config import Spots
 from spotatlas.inputs.matrices.count_scan import CountScan
 from spotatlas.inputs.matrices.tiles import TILE_ENTRIES, DenseMatrix, SparseMatrix
 from spotatlas.inputs.sections import ingest as ingesting
-from spotatlas.inputs.sections.ingest import ingest_combined
 from spotatlas.inputs.sections.spool import Spool
 from spotatlas.store.sections import SectionStore
 from tests.inputs.builders import (
@@ -18,6 +17,7 @@ from tests.inputs.builders import (
     assert_holds,
     combine,
     ingest,
+    ingest_samples,
     make_slide,
     refusal,
     save,
@@ -48,7 +48,7 @@ def test_the_order_of_a_combined_file_leaves_the_counts_the_same(tmp_path, seed,
     slides = {f"S{i}": make_slide(10 * seed + i, n_spots=rng.integers(2, 30)) for i in range(3)}
     adata = combine(slides, storage)
     path = save(adata[rng.permutation(adata.n_obs)][:, rng.permutation(adata.n_vars)].copy(), tmp_path / "all.h5ad")
-    ingest_combined(path, section_key="section", spots=Spots(), index=tmp_path / "store/index.json")
+    ingest_samples(tmp_path, path)
     store = SectionStore(tmp_path / "store/index.json")
     assert store.names == list(slides)
     for name, slide in slides.items():
@@ -71,7 +71,7 @@ def test_small_tiles_and_buckets_give_the_rows_asked_for(tmp_path, seed, storage
             for key in ("data", "indices", "indptr"):
                 file[key] = getattr(STORAGES[storage](counts), key)
             matrix = SparseMatrix(path, file, counts.shape, by_column=storage == "csc", tile_entries=60)
-        for tile in CountScan(matrix, settings="spots", round_counts=False).tiles():
+        for tile in CountScan(matrix, Spots()).tiles():
             assert tile.values.nnz <= 60
             spool.add(tile)
     for output, order in enumerate(orders):
@@ -117,7 +117,6 @@ def test_the_problems_of_all_sections_come_together(tmp_path):
     good = write_run(tmp_path / "good/outs", SLIDE)
     paths = {
         "good": good,
-        "twice": good.parent,
         "absent": tmp_path / "absent",
         "windows": "C:\\data\\run",
         "empty": write_run(tmp_path / "empty", SLIDE.but(counts=0 * SLIDE.counts), matrix="mtx"),
@@ -125,16 +124,17 @@ def test_the_problems_of_all_sections_come_together(tmp_path):
         "no positions": write_run(tmp_path / "cells", SLIDE, positions=None),
         "parent": tmp_path / "good/outs/spatial",
         "picture": good / "spatial/tissue_lowres_image.png",
+        "twice": good.parent,
     }
     causes = [
-        "is also the path of section 'good'",
         "does not exist",
         "with / between folders",
         "all 12 spots are empty",
         "puts no spot in the tissue",
         "has no positions",
         "the count matrix is missing",
-        "is not a kind of file that can be read as a section",
+        "not a kind of file that counts are read from",
+        "is also the path of section 'good'",
     ]
     _, *problems = refusal(ingest, tmp_path, paths).splitlines()
     for name, cause, problem in zip(list(paths)[1:], causes, problems, strict=True):
@@ -143,7 +143,7 @@ def test_the_problems_of_all_sections_come_together(tmp_path):
     assert list((tmp_path / "store").iterdir()) == []
 
 
-@pytest.mark.parametrize("limit", ["_LARGE_POSITIONS", "_LARGE_H5AD", None])
+@pytest.mark.parametrize("limit", ["_LARGE", None])
 def test_large_sections_are_read_one_at_a_time(tmp_path, monkeypatch, limit):
     shared = []
     monkeypatch.setattr(ingesting, "in_threads", lambda read, tasks: shared.extend(tasks) or map(read, tasks))

@@ -240,18 +240,20 @@ def test_a_file_from_seuratdisk_is_read(tmp_path, names_kept):
             adata.obs["cell_type"] = np.arange(120) % 3
     summary = summarise_reference(Reference(path=str(tmp_path / "seurat.h5ad")), EVERY_SEEN_GENE)
     assert_sums(summary, adata)
-    assert ["are numbers" in warning for warning in summary.warnings] == ([] if names_kept else [True])
+    assert "taken from .raw, with 75 genes that X lacks ('GENE5', " in summary.warnings[0]
+    assert ["are numbers" in warning for warning in summary.warnings[1:]] == ([] if names_kept else [True])
 
 
 def test_files_that_are_no_reference_are_named(tmp_path):
     truncate(save(make_reference(), tmp_path / "cut.h5ad"))
+    (tmp_path / "seurat.RData").touch()
     for name in ("other.h5", "other.hdf5"):
         h5py.File(tmp_path / name, "w").close()
     for name, message in {
         "cut.h5ad": "cut.h5ad is truncated",
         "absent.h5ad": "absent.h5ad does not exist",
         "other.h5": "holds no 10x count matrix",
-        "other.hdf5": "it has no obs and var",
+        "other.hdf5": "not a kind of file that counts are read from",
         "absent.rds": "absent.rds does not exist",
         "seurat.RData": "save the object with saveRDS",
     }.items():

@@ -66,7 +66,7 @@ def test_names_and_values_survive_writing(tmp_path, types):
     values = np.random.default_rng(0).lognormal(0, 9, (3, len(types)))
     table = pd.DataFrame(values, index=["CD3D|ENSG00000167286", "ENSG00000141510", "nan"], columns=types)
     write_signatures(table, tmp_path / "signatures.csv")
-    assert (tmp_path / "signatures.csv").read_text(encoding="utf-8").startswith("gene,")
+    assert (tmp_path / "signatures.csv").read_text(encoding="utf-8").replace('"', "").startswith("gene,")
     pd.testing.assert_frame_equal(read_signatures(tmp_path / "signatures.csv"), table, check_exact=True)
     assert signature_genes(table).to_dict("list") == {
         "symbol": ["CD3D", "", "nan"],

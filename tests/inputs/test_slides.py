@@ -13,9 +13,9 @@ import pytest
 from benchmarks.runs import CPU
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import parse_settings
+from spotatlas.inputs.platforms import rds
+from spotatlas.inputs.platforms.table import source_files
 from spotatlas.inputs.r_objects.values import RValue
-from spotatlas.inputs.sections import rds_spots
-from spotatlas.inputs.sections.run_files import source_files
 from spotatlas.inputs.tables.section_table import read_section_table
 from spotatlas.plan.selection import Selection
 from spotatlas.runtime.declarations import UserFiles
@@ -242,7 +242,7 @@ def test_a_seurat_object_is_a_section(tmp_path, file):
 def test_seurat_before_it_recorded_the_orientation_called_the_row_x(tmp_path):
     content = gzip.decompress((R_OBJECTS / "visium_v2.rds").read_bytes())
     (tmp_path / "old.rds").write_bytes(content.replace(b"coords_x_orientation", b"an_attribute_of_none"))
-    positions = rds_spots._positions(RValue.read(tmp_path / "old.rds")["images"].entry("left"))
+    positions = rds._positions(RValue.read(tmp_path / "old.rds")["images"].entry("left"))
     assert positions.loc["cell0"].to_dict() == {"y": 300, "x": 200}
 
 

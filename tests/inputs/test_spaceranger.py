@@ -5,7 +5,7 @@ import PIL.Image
 import pytest
 
 from spotatlas.config.limits import MAX_GENES
-from spotatlas.inputs.sections.run_files import source_files
+from spotatlas.inputs.platforms.table import source_files
 from tests.inputs.builders import assert_holds, ingest, make_slide, refusal, truncate, write_run
 
 SLIDE = make_slide()

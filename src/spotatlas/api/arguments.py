@@ -1,4 +1,4 @@
-"""Between a notebook's arguments and the workflow's config: settings go one way, and messages come back the other."""
+"""Between a notebook's arguments and the workflow's config."""
 
 import re
 from collections.abc import Mapping
@@ -22,6 +22,13 @@ _CONFIG_KEYS = [
 _KEYS = [place for place in _CONFIG_KEYS if not _NOT_SETTINGS.fullmatch(".".join(place))]
 # Each key with its heading, as in `reference_layer`.
 _LONG_NAMES = {f"{heading}_{key}": (heading, key) for heading, key in _KEYS}
+_OTHER_NAMES = {
+    "reference.path": "`reference`",
+    "results/dropped_spots.csv": "uns['dropped_spots']",
+    "results/plan.txt": "uns['plan']",
+    "`samples`": "`spatial`",
+    "the sample sheet": "the obs of `spatial`",
+}
 
 
 def as_config(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,28 +67,8 @@ def _argument(heading: str, key: str) -> str:
     return key if is_clear else f"{heading}_{key}"
 
 
-def reworded(message: str, files: Mapping[Path, str]) -> str:
-    """A message of the workflow's, in the terms of the call. `files` has the argument that each was written from."""
-    for path, argument in files.items():
-        message = re.sub(rf"{re.escape(str(path))}(, line \d+)?", f"`{argument}`", message)
-    for heading, key in _KEYS:
-        message = re.sub(rf"(?<![\w/]){heading}\.{key}\b", _argument(heading, key), message)
-    for pattern, plain in (
-        (r"config/config\.yaml: | in config/config\.yaml", ""),
-        (r"Set `samples` to such a file, and section_key", "Set section_key"),
-        (r"Give their own folders; .* beside the matrix", "Set section_key to the column that tells them apart"),
-        (r"save the file again with them", "put them in X or in a layer"),
-        (r"reference\.path\b", "`reference`"),
-        (r"results/dropped_spots\.csv", "uns['dropped_spots']"),
-        (r"results/plan\.txt", "uns['plan']"),
-        (r"assay in the sample sheet", "value in obs['assay']"),
-        (r"from the sample sheet", "from `spatial`"),
-        (r"and run again\. Finished work is kept\.", "or set the environment variable TMPDIR to a larger disk."),
-        (r"(\bto |: )(null|true|false)\b", _as_python),
-    ):
-        message = re.sub(pattern, plain, message)
-    return message
-
-
-def _as_python(found: re.Match[str]) -> str:
-    return found[1].replace(": ", "=") + found[2].replace("null", "none").capitalize()
+def with_arguments(message: str) -> str:
+    """A message of the workflow's, and what the settings and files that it names are called in this call."""
+    names = {f"{heading}.{key}": _argument(heading, key) for heading, key in _KEYS} | _OTHER_NAMES
+    named = [f"{name} is {ours}" for name, ours in names.items() if re.search(rf"{re.escape(name)}(?!\w)", message)]
+    return f"{message} (In this call, {', and '.join(named)}.)" if named else message

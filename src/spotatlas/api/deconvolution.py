@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
@@ -12,18 +12,18 @@ from typing import Any
 import anndata as ad
 import pandas as pd
 
-from spotatlas.api.arguments import as_config, reworded
+from spotatlas.api.arguments import as_config, with_arguments
 from spotatlas.api.backdrop import Backdrop
-from spotatlas.api.handover import write_cells, write_sections
+from spotatlas.api.in_place import refuse_taken_columns, write_into
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import parse_settings
 from spotatlas.core.errors import UserError
 from spotatlas.core.files import read_json
 from spotatlas.core.logs import log
 from spotatlas.core.messages import counted
+from spotatlas.core.reading import named_objects
 from spotatlas.core.threads import limited_threads
 from spotatlas.engine.interface import Hardware
-from spotatlas.inputs.tables.signature_table import write_signatures
 from spotatlas.plan.describe import describe
 from spotatlas.plan.schema import Plan
 from spotatlas.runtime.in_process import InProcessRun
@@ -40,39 +40,68 @@ def deconvolve(
     section_key: str | None = None,
     threads: int | None = None,
     progress: bool = True,
+    inplace: bool = False,
     **settings: Any,
-) -> ad.AnnData:
-    """Estimate the cell types in each spot, with the workflow's checks and engine, and return the atlas.
+) -> ad.AnnData | None:
+    """Estimate the cell types in each spot, with the workflow's checks and engine.
 
-    `spatial` holds raw counts, and positions in `obsm['spatial']`. `section_key` is its obs column of sections; by
-    default that is `section`, and without such a column all spots are one section. `reference` holds single cells
-    whose types are in the obs column `label`, or is a table of genes x types with `label=None`. `settings` are keys of
-    config.yaml, as in `batch="sample"` or `reference_layer="counts"`. Neither input is changed.
+    Parameters
+    ----------
+    spatial
+        Raw counts, with positions in `obsm['spatial']`.
+    reference
+        Single cells with raw counts, or a table of signatures with genes in rows and cell types in columns.
+    label
+        The reference's obs column of cell types, or None for a table.
+    cells_per_spot
+        The usual number of cells in a spot.
+    section_key
+        The obs column that names the sections. By default it is `section`; without that, all spots are one section.
+    threads
+        The number of cores to use, or None for all.
+    progress
+        Whether to show progress bars.
+    inplace
+        Write the estimates into `spatial`: the atlas's `obsm` tables, and each type's share as an `obs` column.
+        Spots that were left out get NaN. Otherwise neither input is changed.
+    **settings
+        Keys of config.yaml, as in `batch="sample"` or `reference_layer="counts"`.
+
+    Returns
+    -------
+    The atlas, or None with `inplace=True`.
+
+    Examples
+    --------
+    >>> spotatlas.deconvolve(spots, cells, label="cell_type", cells_per_spot=8, inplace=True)
+    >>> spots.obsm["proportions"]
     """
     _check_kinds(spatial, reference, label, section_key, threads)
     config = as_config({"cells_per_spot": cells_per_spot, **({"reference_label": label} if label else {}), **settings})
     config["output"].setdefault("counts", True)
-    with TemporaryDirectory(prefix="spotatlas-") as temporary:
-        folder, is_table = Path(temporary), isinstance(reference, pd.DataFrame)
-        sections, cells = folder / "spatial.h5ad", folder / ("signatures.csv" if is_table else "reference.h5ad")
-        config["reference"]["signatures" if is_table else "path"] = str(cells)
-
-        def say(message: str) -> str:
-            return reworded(message, {sections: "spatial", cells: "reference"})
-
-        with _in_the_users_terms(say), limited_threads(threads):
-            key = write_sections(spatial, section_key, sections)
-            run = InProcessRun(parse_settings(config | {"samples": str(sections), "section_key": key}), folder / "run")
-            (write_signatures if is_table else write_cells)(reference, cells)
-            run.plan()
-            for message in _input_warnings(Plan.load(run.results / "plan.json")):
-                warnings.warn(say(message), stacklevel=2)
-            _train(run, threads, progress)
-            atlas = _read_results(run, say)
+    config["reference"]["signatures" if isinstance(reference, pd.DataFrame) else "path"] = "`reference`"
+    config |= {"samples": "`spatial`", "section_key": section_key or "section"}
+    with (
+        TemporaryDirectory(prefix="spotatlas-") as folder,
+        named_objects({"`spatial`": spatial, "`reference`": reference}),
+        _in_the_users_terms(),
+        limited_threads(threads),
+    ):
+        run = InProcessRun(parse_settings(config, source="deconvolve"), Path(folder))
+        run.plan()
+        plan = Plan.load(run.results / "plan.json")
+        if inplace:
+            refuse_taken_columns(spatial, plan.cell_types)
+        for message in _input_warnings(plan):
+            warnings.warn(with_arguments(message), stacklevel=2)
+        _train(run, threads, progress)
+        atlas = _read_results(run)
+    if inplace:
+        write_into(spatial, atlas, config["section_key"])
     for check in atlas.uns["checks"].drop(index=list(_SAID_BY_THE_PLAN)).itertuples():
         if check.status in ("warn", "fail"):
             warnings.warn(f"{check.title} ({check.status}): {check.reason} {check.advice}", stacklevel=2)
-    return atlas
+    return None if inplace else atlas
 
 
 def _check_kinds(spatial: object, reference: object, label: object, section_key: object, threads: object) -> None:
@@ -103,14 +132,14 @@ def _check_kinds(spatial: object, reference: object, label: object, section_key:
 
 
 @contextmanager
-def _in_the_users_terms(say: Callable[[str], str]) -> Iterator[None]:
+def _in_the_users_terms() -> Iterator[None]:
     """The stages' log names temporary files, so it is silenced. What matters in it is in the plan and the checks."""
     level = log.level
     log.setLevel(logging.ERROR)
     try:
         yield
     except UserError as error:
-        raise UserError(*map(say, error.problems)) from None
+        raise UserError(*map(with_arguments, error.problems)) from None
     finally:
         log.setLevel(level)
 
@@ -164,18 +193,14 @@ def _progress_bar(title: str, is_shown: bool) -> Iterator[None]:
             bar.close()
 
 
-def _read_results(run: InProcessRun, say: Callable[[str], str]) -> ad.AnnData:
+def _read_results(run: InProcessRun) -> ad.AnnData:
     """The atlas, ready to plot, with what the workflow leaves in other files."""
     atlas = ad.read_h5ad(run.results / "atlas.h5ad")
     stored = AtlasFile(run.results / "atlas.h5ad")
     atlas.uns["spatial"] = {key: Backdrop.of(stored, name).library() for name, key in stored.library_keys.items()}
     checks = pd.DataFrame(read_json(run.results / "qc.json")["checks"]).set_index("name")
-    atlas.uns["checks"] = checks[["title", "status", "reason", "advice"]].map(say)
+    atlas.uns["checks"] = checks[["title", "status", "reason", "advice"]].map(with_arguments)
     planned = run.planned()
-    atlas.uns["plan"] = say(describe(planned.plan))  # plan.txt also has a design, for comparisons that are not made
+    atlas.uns["plan"] = describe(planned.plan)  # plan.txt also has a design, for comparisons that are not made
     atlas.uns["dropped_spots"] = planned.selection.dropped.astype(str)
-    config = atlas.uns["spotatlas"]["config"]
-    for group, key in ((config, "samples"), (config["reference"], "path"), (config["reference"], "signatures")):
-        if key in group:
-            group[key] = Path(group[key]).name
     return atlas

@@ -6,7 +6,7 @@ import pandas as pd
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.files import write_text
-from spotatlas.inputs.sections.run_files import source_files
+from spotatlas.inputs.platforms.table import platform_of, source_files
 
 WORKFLOW = Path(__file__).parents[1] / "workflow"
 SNAKEFILE = str(WORKFLOW / "Snakefile")
@@ -51,8 +51,10 @@ def sheet_of(runs: Path) -> pd.DataFrame:
     found = [
         path
         for path in sorted(runs.resolve().glob("[!.]*"))
-        if (path.is_dir() or path.suffix.lower() in (".h5ad", ".rds")) and source_files(path)
+        if (path.is_dir() or platform_of(path).labels_sections) and source_files(path)
     ]
     if not found:
         raise UserError(f"{runs} holds no Space Ranger runs and no .h5ad files. Give the folder above the runs.")
-    return pd.DataFrame({"section": [path.name if path.is_dir() else path.stem for path in found], "path": found})
+    return pd.DataFrame(
+        {"section": [path.stem if platform_of(path).labels_sections else path.name for path in found], "path": found}
+    )

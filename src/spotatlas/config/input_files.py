@@ -1,6 +1,6 @@
 """Settings for reading the reference and the sections."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -24,9 +24,11 @@ def _old_to_new(names: Any) -> Any:
 
 
 class Reference(Group):
+    heading: ClassVar[str] = "reference"
+
     path: str | None = None
-    """The single-cell reference, with raw counts: an .h5ad file, an .rds file (Seurat or SingleCellExperiment), or
-    Cell Ranger's .h5 file or folder."""
+    """The single-cell reference, with raw counts: an .h5ad file, a .zarr store, an .rds file (Seurat or
+    SingleCellExperiment), or Cell Ranger's .h5 file or folder."""
     metadata: str | None = None
     """A table of the cells' labels, by barcode. Cell Ranger's files need one."""
     label: str = "cell_type"
@@ -39,7 +41,7 @@ class Reference(Group):
     """Where the counts are: `X`, `raw` or a layer's name, or an assay of an .rds file. null: the one slot that
     holds counts, or the usual assay."""
     round_counts: bool = False
-    """Round fractional counts, as left by ambient RNA correction, instead of refusing them."""
+    """Round fractional counts, as left by ambient RNA correction or destriping, instead of refusing them."""
     rename_types: Annotated[dict[str, str], BeforeValidator(_old_to_new)] = Field(default={})
     """Old names of cell types, each with its new name. Types that get the same name are merged."""
     exclude_types: Names = Field(default=[])
@@ -77,11 +79,13 @@ class Genes(Group):
 class SpotFiles(Group):
     """The keys of `spots` that say how the sections are read."""
 
+    heading: ClassVar[str] = "spots"
+
     layer: str | None = None
-    """Where an .h5ad section keeps its counts (`X`, `raw` or a layer's name), or the assay of an .rds file. null: the
-    one slot that holds counts, or the usual assay."""
+    """Where an AnnData section keeps its counts (`X`, `raw` or a layer's name), or the assay of an .rds file. null:
+    the one slot that holds counts, or the usual assay."""
     round_counts: bool = False
-    """Round fractional counts, as left by ambient RNA correction, instead of refusing them."""
+    """Round fractional counts, as left by ambient RNA correction or destriping, instead of refusing them."""
     exclude: str | None = None
     """A table of spots to leave out, with the columns `section` and `barcode`."""
     exclude_sections: Names = Field(default=[])

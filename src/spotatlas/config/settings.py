@@ -85,11 +85,6 @@ class Settings(Group):
         }
         return {key: path for key, path in paths.items() if path}
 
-    @property
-    def sheet(self) -> str | None:
-        """The sample sheet, unless one file holds every section."""
-        return None if self.samples.lower().endswith((".h5ad", ".rds", ".rds.gz")) else self.samples
-
 
 def parse_settings(config: abc.Mapping[str, Any], *, source: str = "config/config.yaml") -> Settings:
     """Validate a config and fill in its defaults."""

@@ -5,7 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 
-NOT_GIVEN = {"", "-", "na", "n/a", "#n/a", "<na>", "nan", "null"}
+# How R, pandas, Excel and people write a missing value, in lower case.
+MISSING = {"", "?", "na", "n/a", "n.a", "n.a.", "#n/a", "<na>", "nan", "#value!", "#ref!", "#div/0!"}
+NOT_GIVEN = MISSING | {"-", "null"}  # for a number. As labels, these two are a receptor's status and a genotype
 _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 

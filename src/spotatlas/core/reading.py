@@ -8,17 +8,19 @@ import traceback
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from spotatlas.core.errors import UserError
 
 # These raise errors of every class on a damaged file, so where an error comes from says more than its class.
 _DECODERS = re.compile(
     r"(anndata\._io|gzip|h5py|json|numpy\.lib\._?(npyio|format)(_impl)?|openpyxl|pandas\.io|PIL|pyarrow|pydantic|rdata"
-    r"|zipfile)(\.|$)"
+    r"|numcodecs|(backports|compression)\.zstd|spatialdata|zarr|zipfile)(\.|$)"
 )
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_IN_MEMORY: ContextVar[dict[str, Any] | None] = ContextVar("in_memory", default=None)
 
 
 class MalformedError(ValueError):
@@ -34,6 +36,21 @@ def not_found(path: str | Path) -> UserError:
     if "\\" in str(path):
         return UserError(f"{path} does not exist. Write the path as this computer sees it, with / between folders.")
     return UserError(f"{path} does not exist. Correct the path; a relative one starts from {Path.cwd()}.")
+
+
+@contextmanager
+def named_objects(objects: dict[str, Any]) -> Iterator[None]:
+    """Within the block, each name can be given in place of a file's path, and is what messages call its object."""
+    token = _IN_MEMORY.set(objects)
+    try:
+        yield
+    finally:
+        _IN_MEMORY.reset(token)
+
+
+def in_memory(path: str | Path) -> Any:
+    """The object that goes by this name, or None."""
+    return (_IN_MEMORY.get() or {}).get(str(path))
 
 
 def unpacked(path: Path) -> IO[bytes]:

@@ -16,7 +16,7 @@ import pandas as pd
 from spotatlas.core.csv_format import unescaped
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import listing
-from spotatlas.core.reading import reading, require, unpacked
+from spotatlas.core.reading import in_memory, reading, require, unpacked
 
 MAX_TABLE_BYTES = 500_000_000
 ROWS_SEARCHED_FOR_HEADER = 50
@@ -69,12 +69,7 @@ def has_column(path: str | Path, name: str) -> bool:
 def readings(path: str | Path) -> Iterator[Iterator[Row]]:
     """The ways to see a file as rows: each worksheet, or each separator. Blank rows and comments are left out."""
     path = Path(path)
-    with reading(path, "a table", _SAVE_AGAIN):
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise UserError(f"{path} is over the {MAX_TABLE_BYTES // 10**6} MB limit for a table. Check the path.")
-        with unpacked(path) as stream:
-            content = stream.read(MAX_TABLE_BYTES + 1)
-        require(len(content) <= MAX_TABLE_BYTES, f"it unpacks to over the limit of {MAX_TABLE_BYTES // 10**6} MB")
+    content = _content(path) if (table := in_memory(path)) is None else table.rename_axis(None).to_csv().encode()
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         yield from (_filled(rows) for rows in _worksheets(path, content))
         return
@@ -85,6 +80,16 @@ def readings(path: str | Path) -> Iterator[Iterator[Row]]:
         raise UserError(f"{path} is not UTF-8 text (line {line}). {_SAVE_AGAIN}") from None
     for separator in [mark for mark in "\t;," if mark in text] or [","]:
         yield _filled(_split(path, text, separator))
+
+
+def _content(path: Path) -> bytes:
+    with reading(path, "a table", _SAVE_AGAIN):
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise UserError(f"{path} is over the {MAX_TABLE_BYTES // 10**6} MB limit for a table. Check the path.")
+        with unpacked(path) as stream:
+            content = stream.read(MAX_TABLE_BYTES + 1)
+        require(len(content) <= MAX_TABLE_BYTES, f"it unpacks to over the limit of {MAX_TABLE_BYTES // 10**6} MB")
+    return content
 
 
 def tabulate(path: str | Path, header: list[str], rows: list[Row]) -> pd.DataFrame:

@@ -11,7 +11,8 @@ from spotatlas.config import Settings
 from spotatlas.config.sheet import SheetColumns, read_sheet
 from spotatlas.core.errors import UserError
 from spotatlas.core.units import GIB
-from spotatlas.inputs.sections.run_files import files_of, is_h5ad, is_rds, layouts, reference_files, source_files
+from spotatlas.inputs.platforms.spaceranger_files import layouts
+from spotatlas.inputs.platforms.table import H5AD, platform_of, source_files
 from spotatlas.inputs.tables.aggregation import with_libraries
 from spotatlas.inputs.tables.section_table import bare_sheet, described, read_section_table
 
@@ -27,9 +28,9 @@ class UserFiles:
     def __init__(self, settings: Settings) -> None:
         self.samples: str | list[dict[str, str]] = settings.samples
         self.described: tuple[str, list[str]] | None = None
-        rows, files = None, {settings.samples: [] if settings.sheet else source_files(settings.samples)}
-        if settings.sheet:
-            rows, files = _rows_and_files(settings.sheet)
+        rows, is_sheet = None, not platform_of(settings.samples).labels_sections
+        if is_sheet:
+            rows = _rows(settings.samples)
             self.samples = rows[["section", "path", "assay"]].to_dict("records")
         if settings.section_table:
             table = read_section_table(settings.section_table, section_key=settings.section_key)
@@ -39,34 +40,33 @@ class UserFiles:
             rows = rows[~rows["section"].isin(settings.spots.exclude_sections)]
         self.sheet: SheetColumns | None = None if rows is None else rows.to_dict("list")
         self.scales = {} if rows is None else rows.set_index("section")["microns_per_pixel"].dropna().to_dict()
-        paths = rows["path"] if rows is not None and settings.sheet else files
-        self.sections = [file for path in dict.fromkeys(paths) for file in files[path]] + _existing(
+        paths = rows["path"] if rows is not None and is_sheet else [settings.samples]
+        self.sections = [file for path in dict.fromkeys(paths) for file in source_files(path)] + _existing(
             settings.spots.exclude
         )
         cells = settings.reference.path
-        self.reference = (reference_files(cells) if cells else []) + _existing(settings.reference.metadata)
+        self.reference = (source_files(cells) if cells else []) + _existing(settings.reference.metadata)
         self.extended = _existing(settings.mapping.extend)
         self.signatures = self.extended or _existing(settings.reference.signatures)
         self.nuclei = _existing(settings.nuclei.path)
 
     def reference_gib(self) -> float:
         """About what it would take as an .h5ad file. The other formats are compressed."""
-        return sum(Path(path).stat().st_size * (1 if is_h5ad(path) else 3) for path in self.reference) / GIB
+        return sum(Path(path).stat().st_size * (1 if platform_of(path) is H5AD else 3) for path in self.reference) / GIB
 
 
-def _rows_and_files(sheet: str) -> tuple[pd.DataFrame, dict[str, list[str]]]:
-    """A row for each section, and the files of each path."""
+def _rows(sheet: str) -> pd.DataFrame:
+    """A row for each section."""
     is_folder = Path(sheet).is_dir()
     rows = bare_sheet([""], sheet) if is_folder else read_sheet(sheet)
-    runs = {path: layouts(path) for path in dict.fromkeys(rows["path"])}
+    runs = {path: layouts(path) for path in dict.fromkeys(rows["path"]) if platform_of(path).reader == "spaceranger"}
     aggregations = {path: run.aggregation for path, found in runs.items() for run in found if run.aggregation}
     if is_folder and not aggregations:
         raise UserError(
             f"{sheet} is a folder, but has no matrix with an aggregation.csv, as `spaceranger aggr` writes. Set "
             "`samples` to a sample sheet that lists the sections."
         )
-    files = {path: files_of(found) if found else source_files(path) for path, found in runs.items()}
-    return with_libraries(rows, aggregations, source=sheet) if aggregations else rows, files
+    return with_libraries(rows, aggregations, source=sheet) if aggregations else rows
 
 
 def refuse_own_outputs(settings: Settings, outputs: Iterable[str]) -> None:
@@ -82,7 +82,7 @@ def refuse_own_outputs(settings: Settings, outputs: Iterable[str]) -> None:
 
 def reading_gib(files: list[str]) -> float:
     """The memory that reading these needs. An R object's names and tables are held whole, though not its counts."""
-    return 3 + 2 * max((Path(path).stat().st_size for path in files if is_rds(path)), default=0) / GIB
+    return 3 + 2 * max((Path(path).stat().st_size for path in files if platform_of(path).held_whole), default=0) / GIB
 
 
 def _existing(*paths: str | None) -> list[str]:

@@ -22,7 +22,7 @@ from scipy import sparse
 from spotatlas.core.digests import file_digest
 from spotatlas.core.files import read_json
 from spotatlas.core.reading import reading_back, require
-from spotatlas.core.sparse_rows import compressed_rows, row_sums, spans
+from spotatlas.core.sparse_rows import compressed_rows, spans
 from spotatlas.store.records import Image, Section
 
 _CHUNK_ENTRIES = 2**16
@@ -172,8 +172,8 @@ def safe_name(section: str, suffix: str = "") -> str:
 
 def write_section(
     folder: Path, section: Section, genes: pd.DataFrame, blocks: Iterable[sparse.csr_matrix], *, largest_count: int
-) -> tuple[Path, np.ndarray]:
-    """Write one section's file. Return it, and the total count of each spot."""
+) -> Path:
+    """Write one section's file."""
     tables = {
         "genes": genes,
         "spots": section.spots,
@@ -195,16 +195,15 @@ def write_section(
 
         for key, largest in (("data", largest_count), ("indices", len(genes))):
             file.create_dataset(key, (0,), np.min_scalar_type(largest), maxshape=(None,), chunks=(_CHUNK_ENTRIES,))
-        lengths, totals = [], []
+        lengths = []
         for block in blocks:
             for dataset, values in ((file["data"], block.data), (file["indices"], block.indices)):
                 start = len(dataset)
                 dataset.resize((start + block.nnz,))
                 dataset[start:] = values.astype(dataset.dtype)
             lengths.append(np.diff(block.indptr))
-            totals.append(row_sums(block))
         file["indptr"] = np.append(0, np.concatenate(lengths).cumsum(dtype=np.int64))
-    return path.rename(path.with_stem(f"{path.stem}-{file_digest(path)[:12]}")), np.concatenate(totals)
+    return path.rename(path.with_stem(f"{path.stem}-{file_digest(path)[:12]}"))
 
 
 def _without_unused_categories(table: pd.DataFrame) -> pd.DataFrame:

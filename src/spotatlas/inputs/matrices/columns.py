@@ -1,12 +1,8 @@
 """The columns that describe cells, spots and genes, whichever format they came from."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
-from spotatlas.core.errors import UserError
-from spotatlas.core.messages import choices
 from spotatlas.inputs.genes.names import ensembl_id, gene_table
 
 _ID_COLUMNS = ("geneids", "geneid", "ensemblid", "ensemblids", "ensembl", "ensemblgeneid", "featureid", "id")
@@ -27,8 +23,8 @@ def as_text(values: pd.Series) -> pd.Series:
 
 
 def decoded(values: np.ndarray) -> np.ndarray:
-    """An array from h5py, with str for bytes and in this machine's byte order."""
-    if values.dtype.kind not in "SO":
+    """An array from h5py or Zarr, with str for bytes and in this machine's byte order."""
+    if values.dtype.kind not in "SOTU":
         return values.astype(values.dtype.newbyteorder("="), copy=False)
     strings = values.ravel().tolist()
     if set(map(type, strings)) == {bytes}:
@@ -36,14 +32,6 @@ def decoded(values: np.ndarray) -> np.ndarray:
     else:
         strings = [value.decode("utf-8") if isinstance(value, bytes) else value for value in strings]
     return np.array(strings, dtype=object).reshape(values.shape)
-
-
-def labels_in(path: str | Path, obs: pd.DataFrame, column: str, *, setting: str) -> pd.Series:
-    if column not in obs:
-        raise UserError(
-            f"{path} has no column '{column}'. {choices(column, obs.columns)} Set {setting} to the right one."
-        )
-    return as_text(obs[column])
 
 
 def genes_in(var: pd.DataFrame) -> pd.DataFrame:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import sparse
 
+from spotatlas.config import Reference, SpotFiles
 from spotatlas.config.limits import MAX_COUNT
 from spotatlas.inputs.matrices.tiles import Matrix, Tile
 
@@ -31,24 +33,40 @@ def describe(wrong: np.ndarray) -> str:
     return f"fractional values (e.g. {wrong[0]:.6g}) that look normalised"
 
 
-def cure(settings: str, *, offer_rounding: bool) -> str:
-    """What to do about values that are not counts. `settings` is the heading in config.yaml."""
-    rounding = f" If they are counts corrected for ambient RNA, set {settings}.round_counts: true."
-    return f"The model needs raw counts: save the file again with them.{rounding if offer_rounding else ''}"
+def cure(settings: Reference | SpotFiles, *, offer_rounding: bool) -> str:
+    """What to do about values that are not counts."""
+    rounding = f" If they are counts corrected for ambient RNA or stripes, set {settings.heading}.round_counts: true."
+    return f"The model needs raw counts: give it those.{rounding if offer_rounding else ''}"
+
+
+def _are_logarithms(values: sparse.csr_matrix) -> np.ndarray:
+    """For each row, whether it is log(1 + counts x a factor): undone, its values are multiples of the smallest."""
+    lengths = np.diff(values.indptr)
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    logs = values.data.astype(np.float64).clip(1e-9, LARGEST_LOGARITHM)
+    smallest = np.full(len(lengths), np.inf)
+    np.minimum.at(smallest, rows, logs)
+    telling = (logs > 1.001 * smallest[rows]) & ~are_counts(logs)
+    rows, logs, found = rows[telling], logs[telling], np.zeros(len(lengths), dtype=bool)
+    for log_of_base in np.log([2, np.e, 10]):
+        times = np.expm1(log_of_base * logs) / np.expm1(log_of_base * smallest[rows])
+        is_whole = (np.abs(times - np.rint(times)) < 0.01) & (times < 1000)
+        found |= np.bincount(rows, is_whole, len(lengths)) > np.bincount(rows, minlength=len(lengths)) / 2
+    return found
 
 
 class CountScan:
     """One pass over a matrix that yields it as integers and remembers the rows that were not counts."""
 
-    def __init__(self, matrix: Matrix, *, settings: str, round_counts: bool) -> None:
+    def __init__(self, matrix: Matrix, settings: Reference | SpotFiles) -> None:
         self._matrix = matrix
         self._settings = settings
-        self._round_counts = round_counts
         n_rows = matrix.shape[0]
         self._impossible = np.zeros(n_rows)  # an example from each row, or 0
         self._fractional = np.zeros(n_rows)
         self._largest = np.zeros(n_rows)
-        self._totals = np.zeros(n_rows)
+        self._totals = np.zeros((n_rows, 3))  # as they are, and with each kind of logarithm undone
+        self._are_logarithms = np.zeros(n_rows, dtype=bool)
         self._blanks_by_row = np.zeros(n_rows, dtype=np.int64)
         self._blanks_by_gene = np.zeros(matrix.shape[1], dtype=np.int64)
 
@@ -61,9 +79,6 @@ class CountScan:
                 self._blanks_by_row[tile.rows] += np.diff(np.append(0, blank.cumsum())[values.indptr])
                 self._blanks_by_gene += np.bincount(values.indices[blank], minlength=values.shape[1])
                 values.data[blank] = 0
-            if self._round_counts:
-                self._totals[tile.rows] += values @ np.ones(values.shape[1])
-                self._largest[tile.rows] = np.fmax(self._largest[tile.rows], values.max(axis=1).toarray().ravel())
             with np.errstate(invalid="ignore"):
                 whole = values.data.astype(np.int32, copy=False)
             smallest = whole.min(initial=1)
@@ -82,36 +97,42 @@ class CountScan:
         fractional = possible & ~are_counts(data)
         self._impossible[rows[~possible]] = data[~possible]
         self._fractional[rows[fractional]] = data[fractional]
+        if fractional.any() and possible.all():
+            np.maximum.at(self._largest, rows, data.astype(np.float64))
+            self._are_logarithms[tile.rows] |= _are_logarithms(tile.values)
+            logs = np.minimum(data, LARGEST_LOGARITHM, dtype=np.float64)
+            for column, undone in enumerate((data, np.expm1(logs), np.exp2(logs) - 1)):
+                self._totals[:, column] += np.bincount(rows, undone, len(self._totals))
         return np.rint(np.where(possible, data, 0)).astype(np.int32)
 
     def fault(self, rows: np.ndarray) -> str | None:
-        """After the pass: what these rows hold instead of counts, or None if they can be used."""
+        """After the pass: what these rows hold instead of counts and what to do, or None if they can be used."""
+        if found := self.beyond_rounding(rows):
+            return f"{found}. {cure(self._settings, offer_rounding=False)}"
+        if self.rounded(rows) and not self._settings.round_counts:
+            examples = self._fractional[rows]
+            return f"{describe(examples[examples != 0])}. {cure(self._settings, offer_rounding=True)}"
+        return None
+
+    def beyond_rounding(self, rows: np.ndarray) -> str | None:
+        """After the pass: what these rows hold, if rounding would not make counts of it."""
         if self._blanks_by_row[rows].any() and not self.blank_genes().any():
             return describe(np.array([np.nan]))
-        impossible = self._impossible[rows]
-        if (impossible != 0).any():
+        if (impossible := self._impossible[rows]).any():
             return describe(impossible[impossible != 0])
-        fractional = rows[self._fractional[rows] != 0]
-        if not len(fractional):
+        if not len(rows := rows[self._fractional[rows] != 0]):
             return None
-        found = describe(self._fractional[fractional])
-        if not self._round_counts:
-            return found
-        if self._largest[fractional].max() < LARGEST_LOGARITHM:
-            return f"{found}: all are below {LARGEST_LOGARITHM}, as logarithms are"
-        totals = self._totals[fractional]
-        if len(totals) > 1 and totals.std() < 1e-3 * totals.mean():
-            return f"{found}: every row sums to {totals.mean():,.0f}"
-        return None
+        found, totals = describe(self._fractional[rows]), self._totals[rows]
+        is_constant = (totals.std(axis=0) < 1e-3 * totals.mean(axis=0)) & (len(rows) > 1)
+        if is_constant[0]:
+            return f"{found}: every row sums to {totals[0, 0]:,.0f}"
+        is_log = is_constant.any() or self._are_logarithms[rows].mean() > 0.5
+        return f"{found}: they are logarithms" if is_log and self._largest[rows].max() < LARGEST_LOGARITHM else None
 
     def blank_genes(self) -> np.ndarray:
         """After the pass: the genes that are NaN in many rows, as an outer join of dense matrices leaves them."""
         blank = self._blanks_by_gene > 0
         return blank & (not blank.all() and (self._blanks_by_gene[blank] >= _FEWEST_ROWS_JOINED).all())
-
-    def cure(self, rows: np.ndarray) -> str:
-        is_hopeless = self._impossible[rows].any() or not self._fractional[rows].any()
-        return cure(self._settings, offer_rounding=not self._round_counts and not is_hopeless)
 
     def rounded(self, rows: np.ndarray) -> bool:
         return bool(self._fractional[rows].any())

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
-import h5py
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from spotatlas.config.limits import MAX_GENES
+from spotatlas.core.errors import UserError
 from spotatlas.core.reading import reading, require
 from spotatlas.core.sparse_rows import BLOCK_ENTRIES, compressed_rows, computable, spans
 
@@ -56,13 +57,24 @@ class CountSlot:
     """`symbol` and `id`, indexed by column of the matrix. Antibodies and other features are left out."""
     layers: list[Layer] = field(default_factory=list)
 
+    @classmethod
+    def checked(cls, file: Path, slot: str, matrix: Matrix, genes: pd.DataFrame) -> Self:
+        if genes.empty:
+            raise UserError(f"{file} has no features of the type 'Gene Expression'. Give the RNA counts.")
+        if len(genes) > MAX_GENES:
+            raise UserError(
+                f"{file} has {len(genes):,} genes, and the limit is {MAX_GENES:,}. Save it with its RNA only, and "
+                "check that genes and cells are not swapped."
+            )
+        return cls(slot, matrix, genes)
+
 
 @dataclass(frozen=True)
 class SparseMatrix:
-    """An HDF5 group of `data`, `indices` and `indptr`."""
+    """A group of `data`, `indices` and `indptr`, which are arrays of HDF5, Zarr or NumPy."""
 
     file: Path
-    group: h5py.Group
+    group: Any
     shape: tuple[int, int]
     by_column: bool = False
     tile_entries: int = TILE_ENTRIES
@@ -77,7 +89,9 @@ class SparseMatrix:
             for start, stop in spans(pointers, self.tile_entries):
                 entries = slice(pointers[start], pointers[stop])
                 own = pointers[start : stop + 1] - pointers[start]
-                lines = compressed_rows(data[entries], indices[entries], own, width)
+                # A tile may be changed, so it must not be a view of a notebook's matrix.
+                arrays = [np.require(array[entries], requirements="OW") for array in (data, indices)]
+                lines = compressed_rows(arrays[0], arrays[1], own, width)
                 if self.by_column:
                     rows = lines.T.tocsr()
                     yield Tile(0, sparse.csr_matrix((rows.data, rows.indices + start, rows.indptr), shape=self.shape))
@@ -88,20 +102,20 @@ class SparseMatrix:
         """Non-zero values from all over the matrix."""
         with reading(self.file, "a count matrix"):
             data = self._array("data")
-            step = max(_WINDOW_ENTRIES, len(data) // _SAMPLE_WINDOWS)
-            values = np.concatenate([data[start : start + _WINDOW_ENTRIES] for start in range(0, len(data) + 1, step)])
+            starts = range(0, data.shape[0] + 1, max(_WINDOW_ENTRIES, data.shape[0] // _SAMPLE_WINDOWS))
+            values = np.concatenate([data[start : start + _WINDOW_ENTRIES] for start in starts])
         return values[values != 0]
 
-    def _array(self, key: str) -> h5py.Dataset:
-        node = self.group[key]
-        require(isinstance(node, h5py.Dataset) and node.ndim == 1 and node.dtype.kind in "iuf", f"it has no {key}")
+    def _array(self, key: str) -> Any:
+        node = self.group.get(key)
+        require(getattr(node, "ndim", 0) == 1 and node.dtype.kind in "iuf", f"it has no {key}")
         return node
 
 
 @dataclass(frozen=True)
 class DenseMatrix:
     file: Path
-    dataset: h5py.Dataset
+    dataset: Any
     tile_entries: int = TILE_ENTRIES
 
     @property
@@ -110,8 +124,8 @@ class DenseMatrix:
 
     def tiles(self) -> Iterator[Tile]:
         n_rows, n_genes = self.shape
-        # Whole HDF5 chunks, so that none is decompressed twice.
-        chunk_rows, chunk_columns = self.dataset.chunks or (1, n_genes)
+        # Whole chunks, so that none is decompressed twice.
+        chunk_rows, chunk_columns = getattr(self.dataset, "chunks", None) or (1, n_genes)
         height = max(1, self.tile_entries // (n_genes * chunk_rows)) * chunk_rows
         width = max(1, self.tile_entries // (height * chunk_columns)) * chunk_columns
         with reading(self.file, "a count matrix"):

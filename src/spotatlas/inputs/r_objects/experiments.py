@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from spotatlas.config.limits import MAX_GENES
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import listing
 from spotatlas.core.reading import reading, require
@@ -133,13 +132,9 @@ def _single_cell_experiment(path: Path, root: RValue, wanted: str | None, settin
 def _slot(path: Path, where: str, matrix: Matrix, names: list[str | None], var: pd.DataFrame) -> CountSlot:
     n_cells, n_genes = matrix.shape
     require(n_cells and n_genes, f"{where} is empty")
-    if n_genes > MAX_GENES:
-        raise UserError(f"{path} has {n_genes:,} genes, and the limit is {MAX_GENES:,}. Save it with its RNA only.")
     require(len(names) == n_genes or len(var) == n_genes, "its genes have no names")
     var = var if len(var) == n_genes else pd.DataFrame(index=range(n_genes))
-    genes = genes_in(var.set_axis(_labels(names, n_genes)))
-    require(len(genes), "it has no features of the type 'Gene Expression'")
-    return CountSlot(where, matrix, genes)
+    return CountSlot.checked(path, where, matrix, genes_in(var.set_axis(_labels(names, n_genes))))
 
 
 def _named(obs: pd.DataFrame, barcodes: list[str | None], counts: CountSlot) -> pd.DataFrame:

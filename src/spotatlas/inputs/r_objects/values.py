@@ -7,9 +7,11 @@ import bz2
 import gzip
 import io
 import lzma
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,10 +20,15 @@ import numpy.typing as npt
 import pandas as pd
 from rdata.missing import R_INT_NA
 from rdata.parser import DEFAULT_ALTREP_MAP, CharFlags, RObject, RObjectType
-from rdata.parser._parser import FileTypes, file_type
+from rdata.parser._parser import BYTECODE_SPECIAL_SET, deferred_string_constructor, parse_r_object_info
 from rdata.parser._xdr import ParserXDR
 
 from spotatlas.core.reading import reading, require
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 KIND = "an R object that can be read here"
 EXPORT = """In R, export its counts and labels as below, for a Seurat object seu. Then set reference.path to \
@@ -36,10 +43,20 @@ the folder exported, and reference.metadata to exported/cells.csv.
     writeLines(rownames(counts), "exported/features.tsv")
     writeLines(colnames(counts), "exported/barcodes.tsv")"""
 LONG_VECTOR = 2**18
-_UNPACKERS: dict[FileTypes | None, Any] = {
-    FileTypes.gzip: gzip.open,
-    FileTypes.bzip2: bz2.open,
-    FileTypes.xz: lzma.open,
+_UNPACKERS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"(\xb5/\xfd": zstd.open,
+}
+_OF_BYTECODE = {kind.value for kind in BYTECODE_SPECIAL_SET}
+_DEEPEST = 20_000  # rdata follows a pairlist by recursion
+_info_of = cache(parse_r_object_info)
+_STRING, _WEAK_REFERENCE, _RAW = 9, 23, 24
+_STORED_ALIKE = {
+    **dict.fromkeys((_WEAK_REFERENCE, _RAW), RObjectType.S4.value),  # attributes alone
+    **dict.fromkeys((250, 252), RObjectType.GLOBALENV.value),  # the base namespace and the unbound value: nothing
+    **dict.fromkeys((247, 248), RObjectType.NAMESPACE.value),  # a persistent name and a package: strings
 }
 
 
@@ -48,7 +65,7 @@ def _stream(path: Path) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         stream = stack.enter_context(path.open("rb"))
         # GEO compresses once more what R has compressed.
-        while unpack := _UNPACKERS.get(file_type(memoryview(stream.peek(8)))):
+        while unpack := next((each for start, each in _UNPACKERS.items() if stream.peek(8).startswith(start)), None):
             stream = stack.enter_context(io.BufferedReader(unpack(stream), 2**20))
         yield stream
 
@@ -79,12 +96,44 @@ class _LongVector:
                 yield _numbers(stream, self.dtype, length)
 
 
+def _numbers_as_text(state: RObject) -> tuple[Any, list[RObject]]:
+    """What R's `as.character` made of numbers. rdata would spell NA as the number that R stores for it."""
+    info, texts = deferred_string_constructor(state)
+    for number, text in zip(state.value[0].value, texts, strict=True):
+        if number == R_INT_NA or np.isnan(number):
+            text.value = None
+    return info, texts
+
+
 class _Parser(ParserXDR):
     def __init__(self, path: Path, stream: IO[bytes]) -> None:
-        super().__init__(memoryview(b""), expand_altrep=True, altrep_constructor_dict=DEFAULT_ALTREP_MAP)
+        constructors = {**DEFAULT_ALTREP_MAP, b"deferred_string": _numbers_as_text}
+        super().__init__(memoryview(b""), expand_altrep=True, altrep_constructor_dict=constructors)
+        self._flags: int | None = None
         self.path, self.stream, self.file = path, stream, stream  # type: ignore[assignment]
 
+    def parse_R_object(
+        self, reference_list: Any = None, bytecode_rep_list: Any = None, info_int: int | None = None
+    ) -> RObject:
+        """Read past what rdata refuses or misreads, and is of no use here: raw vectors and parts of functions."""
+        if info_int in _OF_BYTECODE:
+            info_int = RObjectType.ATTRLANG.value if info_int == RObjectType.ATTRLIST.value else info_int
+            return super().parse_R_object(reference_list, bytecode_rep_list, info_int)
+        flags = self.parse_int()
+        if (kind := flags & 0xFF) == _STRING:  # most of a file's values, which rdata is slow to get to
+            length = self.parse_int()
+            return RObject(_info_of(flags), self.parse_string(length) if length >= 0 else None, None)
+        if kind == _RAW:
+            self._parse_array(np.uint8)
+        elif kind == _WEAK_REFERENCE:
+            reference_list.append(None)
+        self._flags = flags - kind + _STORED_ALIKE.get(kind, kind)
+        return super().parse_R_object(reference_list)
+
     def parse_int(self) -> int:
+        if (flags := self._flags) is not None:
+            self._flags = None
+            return flags
         content = self.stream.read(4)
         require(len(content) == 4, "it ends too early")
         return int.from_bytes(content, signed=True)
@@ -116,6 +165,7 @@ class RValue:
 
     @classmethod
     def read(cls, path: Path) -> "RValue":
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _DEEPEST))
         with reading(path, KIND, EXPORT), _stream(path) as stream:
             require(stream.read(2) == b"X\n", "saveRDS did not write it, or not in its usual binary format")
             return cls(_Parser(path, stream).parse_all().object)

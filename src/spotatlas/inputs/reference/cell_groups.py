@@ -10,10 +10,8 @@ from spotatlas.config import Reference
 from spotatlas.config.limits import MAX_CELL_TYPES, MIN_CELL_TYPES
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices, counted, listing
-from spotatlas.inputs.matrices.columns import labels_in
-
-# How R and pandas spell a missing label once it has been made a string.
-_NO_LABEL = ["", "NA", "nan", "NaN", "<NA>"]
+from spotatlas.core.numbers import MISSING
+from spotatlas.inputs.matrices.columns import as_text
 
 
 @dataclass(frozen=True)
@@ -34,10 +32,10 @@ def choose_cells(path: Path, obs: pd.DataFrame, reference: Reference) -> CellGro
     table = pd.DataFrame({"label": "", "batch": "all"}, index=obs.index)
     problems: list[str] = []
     for key, (column, setting) in columns.items():
-        try:
-            table[key] = labels_in(path, obs, column, setting=setting).to_numpy()
-        except UserError as error:
-            problems += error.problems
+        if column in obs:
+            table[key] = as_text(obs[column]).to_numpy()
+        else:
+            problems.append(f"{path} has no column '{column}'. {choices(column, obs)} Set {setting} to the right one.")
     if repeated := pd.Series([column for column, _ in columns.values()]).value_counts().loc[lambda n: n > 1].to_dict():
         problems.append(
             f"{path}: the column {listing(repeated)} is named more than once among reference.label, "
@@ -47,7 +45,7 @@ def choose_cells(path: Path, obs: pd.DataFrame, reference: Reference) -> CellGro
         raise UserError(*problems)
 
     warnings = []
-    labelled = ~table["label"].isin(_NO_LABEL)
+    labelled = ~table["label"].str.lower().isin(MISSING)
     if not labelled.all():
         warnings.append(
             f"{path}: left out {counted((~labelled).sum(), 'cell')} with no label in obs['{reference.label}']."

@@ -1,7 +1,7 @@
 """The reference's cells and counts, whichever format holds them."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,14 +12,10 @@ from scipy import sparse
 from spotatlas.config import Reference
 from spotatlas.core.errors import UserError
 from spotatlas.inputs.matrices.count_scan import CountScan
-from spotatlas.inputs.matrices.h5ad import holds_anndata, open_h5ad
-from spotatlas.inputs.matrices.tenx import open_tenx
 from spotatlas.inputs.matrices.tiles import CountSlot
+from spotatlas.inputs.platforms.table import open_dataset
 from spotatlas.inputs.reference.cell_groups import CellGroups, choose_cells
-from spotatlas.inputs.sections.run_files import is_rds, is_tenx, locate_cells
 from spotatlas.inputs.tables.cell_table import read_cell_table, with_labels
-
-_OTHER_R_FILES = (".rda", ".rdata", ".robj", ".h5seurat", ".qs", ".qs2")
 
 
 @dataclass(frozen=True)
@@ -30,10 +26,10 @@ class ReferenceCells:
     groups: CellGroups
     counts: CountSlot
     warnings: list[str]
-    round_counts: bool
+    settings: Reference
 
     def scan(self) -> CountScan:
-        return CountScan(self.counts.matrix, settings="reference", round_counts=self.round_counts)
+        return CountScan(self.counts.matrix, self.settings)
 
     def read(self, rows: np.ndarray, columns: np.ndarray) -> sparse.csr_matrix:
         """The counts of some ascending rows and some columns, in memory. It takes one pass over the file."""
@@ -55,40 +51,21 @@ def _added(parts: list[sparse.csr_matrix]) -> sparse.csr_matrix:
 
 @contextmanager
 def open_cells(reference: Reference) -> Iterator[ReferenceCells]:
-    path, warnings = Path(str(reference.path)), []
-    problems: list[str] = []
-    with ExitStack() as stack:
-        if path.name.lower().removesuffix(".gz").endswith(_OTHER_R_FILES):
-            from spotatlas.inputs.r_objects.values import EXPORT
-
-            raise UserError(f"{path} is not an .rds file. Load it in R, and save the object with saveRDS. {EXPORT}")
-        if is_rds(path):
-            from spotatlas.inputs.r_objects.experiments import read_experiment  # slow to import
-
-            found = read_experiment(path, assay=reference.layer, usual=["RNA", "originalexp"], settings="reference")
-            obs, counts, warnings = found.obs, found.counts, found.warnings
-        elif is_tenx(path) and not holds_anndata(path):
-            layout = locate_cells(path)
-            counts, barcodes = stack.enter_context(open_tenx(layout.matrix, layout.barcodes, layout.features))
-            obs = pd.DataFrame(index=barcodes)
-        else:
-            file = stack.enter_context(open_h5ad(path))
-            obs = file.frame("obs")
-            try:
-                counts = file.counts(
-                    reference.layer, n_rows=len(obs), settings="reference", round_counts=reference.round_counts
-                )
-            except UserError as error:
-                problems += error.problems
+    path, problems = Path(str(reference.path)), []
+    with open_dataset(path, reference) as dataset:
         try:
-            obs, unknown_cells = _labelled(path, obs, reference)
+            counts = dataset.counts()
+        except UserError as error:
+            problems += list(error.problems)
+        try:
+            obs, unknown_cells = _labelled(path, dataset.obs, reference)
             groups = choose_cells(Path(reference.metadata or path), obs, reference)
         except UserError as error:
             problems += error.problems
         if problems:
             raise UserError(*problems)
-        warnings = [*warnings, *unknown_cells, *groups.warnings]
-        yield ReferenceCells(path, obs, groups, counts, warnings, reference.round_counts)
+        warnings = [*dataset.warnings, *unknown_cells, *groups.warnings]
+        yield ReferenceCells(path, obs, groups, counts, warnings, reference)
 
 
 def _labelled(path: Path, obs: pd.DataFrame, reference: Reference) -> tuple[pd.DataFrame, list[str]]:

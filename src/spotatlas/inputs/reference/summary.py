@@ -251,4 +251,4 @@ def _check_values(file: ReferenceCells, scan: CountScan) -> None:
     faults = {batch: fault for batch, members in batches.items() if (fault := scan.fault(cells.rows[members]))}
     if faults:
         where = f"in batch {listing(faults)}, " if len(faults) < len(batches) else ""
-        raise UserError(f"{file.path}: {where}{slot} holds {next(iter(faults.values()))}. {scan.cure(cells.rows)}")
+        raise UserError(f"{file.path}: {where}{slot} holds {next(iter(faults.values()))}")

@@ -8,7 +8,6 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import PIL.Image
 
@@ -48,11 +47,8 @@ def image_from_file(path: Path) -> Image:
         return _reduced(picture, 1)
 
 
-def image_from_dataset(path: Path, dataset: h5py.Dataset) -> Image:
-    return image_from_pixels(f"{path}: {dataset.name.lstrip('/')}", dataset)
-
-
-def image_from_pixels(where: str | Path, dataset: h5py.Dataset | np.ndarray) -> Image:
+def image_from_pixels(where: str | Path, dataset: Any) -> Image:
+    """From an array of HDF5, Zarr or NumPy."""
     if math.prod(dataset.shape[:2]) > MAX_IMAGE_PIXELS:
         raise _too_large(where)
     with reading(where, "an image", _CURE):

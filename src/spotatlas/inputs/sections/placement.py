@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from spotatlas.core.errors import UserError
-from spotatlas.inputs.sections.images import Image, scale_factor
-from spotatlas.inputs.sections.source import RawSection
+from spotatlas.inputs.sections.images import scale_factor
+from spotatlas.store.records import Image, Section
 
 _LOWRES_SIDE = 600  # in every Space Ranger; the hires image has 2,000 to 6,000
 _THUMBNAIL_SIDE = 100  # too small to tell anything by
@@ -24,7 +24,7 @@ class Pictures:
     """As in scalefactors_json.json."""
 
 
-def add_image(section: RawSection, pictures: Pictures) -> list[str]:
+def add_image(section: Section, pictures: Pictures) -> list[str]:
     """Give the section its image and its sizes. Return warnings."""
     section.spot_diameter = scale_factor(pictures.factors, "spot_diameter_fullres")
     section.microns_per_pixel = scale_factor(pictures.factors, "microns_per_pixel")

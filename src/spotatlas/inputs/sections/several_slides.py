@@ -9,7 +9,7 @@ from spotatlas.core.errors import UserError
 from spotatlas.core.messages import counted, listing
 from spotatlas.core.places import distinct_places
 from spotatlas.inputs.matrices.columns import as_text
-from spotatlas.inputs.sections.source import RawSection
+from spotatlas.store.records import Section
 
 _SLIDE_COLUMN = re.compile(
     r"(original_)?(section|library|sample|slide|slice|batch|capture.?area)(.?(id|name))?|orig.ident", re.I
@@ -18,14 +18,13 @@ _SLIDE_COLUMN = re.compile(
 _BARCODE = re.compile(r"[ACGTN]{12,}|s_\d+um_\d+_\d+|cellid_\d+")
 _NUMBERED = re.compile(r"[^-]{4,}(?=-\d)")
 _CURE = (
-    "Each slide needs a section of its own. Give their own folders; or set `samples` to the merged file, and "
-    "section_key to the column that tells them apart; or, for `spaceranger aggr`, put aggregation.csv beside the "
-    "matrix."
+    "Each slide needs a section of its own. Set section_key to the column that tells them apart, with the merged file "
+    "as `samples`; or give their own folders; or, for `spaceranger aggr`, put aggregation.csv beside the matrix."
 )
 _FEWEST_SPOTS = 5
 
 
-def check_one_slide(section: RawSection, file: object) -> list[str]:
+def check_one_slide(section: Section, file: object) -> list[str]:
     """Refuse what is certain, and return a warning for what is likely."""
     barcodes, xy = section.spots["barcode"], section.spots[["x", "y"]]
     core = barcodes.map(_core)
@@ -48,7 +47,7 @@ def _core(barcode: str) -> str:
     return match[0] if match else ""
 
 
-def _named(section: RawSection) -> str:
+def _named(section: Section) -> str:
     for column in filter(_SLIDE_COLUMN.fullmatch, section.obs):
         if len(names := as_text(section.obs[column]).loc[lambda names: names != ""].unique()) > 1:
             return (
@@ -57,7 +56,7 @@ def _named(section: RawSection) -> str:
     return ""
 
 
-def _stacked(section: RawSection) -> str:
+def _stacked(section: Section) -> str:
     from scipy.spatial import KDTree  # slow to import
 
     xy = section.spots[["x", "y"]].to_numpy()

@@ -14,24 +14,23 @@ class Exclusions:
     def __init__(self, path: str | None) -> None:
         self._path = path
         self._barcodes: dict[str, set[str]] = {}
-        self.warnings: list[str] = []
         if not path:
             return
         self._barcodes = {name: set(barcodes) for name, barcodes in read_spot_table(path).groupby("section")["barcode"]}
 
-    def check_sections(self, names: Collection[str]) -> None:
-        """A list may cover more sections than this run has, but it may not misspell them."""
+    def check_sections(self, names: Collection[str]) -> list[str]:
+        """A list may cover more sections than this run has, but it may not misspell them. Return warnings."""
         unknown = [name for name in self._barcodes if name not in names]
         if not unknown:
-            return
+            return []
         spellings = {_loosely(name) for name in names}
         message = f"{self._path} names the section {listing(unknown)}, but the sections are {listing(names)}."
         if len(unknown) == len(self._barcodes) or any(_loosely(name) in spellings for name in unknown):
             raise UserError(f"{message} Spell the names alike.")
-        self.warnings.append(f"{message} Those rows are ignored.")
+        return [f"{message} Those rows are ignored."]
 
-    def listed(self, section: str, barcodes: pd.Series, *, suffix: str) -> pd.Series:
-        """Which of a section's barcodes to leave out. The list may end them in `suffix`, as an aggregated run does."""
+    def listed(self, section: str, barcodes: pd.Series, *, suffix: str) -> tuple[pd.Series, list[str]]:
+        """Which barcodes to leave out, and warnings. The list may end them in `suffix`, as an aggregated run does."""
         wanted = {re.sub(f"{suffix}$", "-1", barcode) for barcode in self._barcodes.get(section, ())}
         listed = barcodes.isin(wanted)
         if absent := sorted(wanted - set(barcodes[listed])):
@@ -41,8 +40,8 @@ class Exclusions:
             )
             if not listed.any() and {*map(_shape, absent)}.isdisjoint(map(_shape, barcodes)):
                 raise UserError(f"{message} Write them as the section does: {listing(barcodes[:2])}.")
-            self.warnings.append(message)
-        return listed
+            return listed, [message]
+        return listed, []
 
 
 def _loosely(name: str) -> str:

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,31 +12,23 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from spotatlas.config.limits import MAX_GENES
 from spotatlas.core.errors import UserError
 from spotatlas.core.reading import reading, require, unpacked
 from spotatlas.inputs.genes.names import gene_table
 from spotatlas.inputs.matrices.columns import decoded
 from spotatlas.inputs.matrices.tiles import TILE_ENTRIES, CountSlot, Matrix, SparseMatrix, Tile
-from spotatlas.inputs.sections.run_files import is_mtx, per_probe_message
+from spotatlas.inputs.platforms.spaceranger_files import Layout, is_mtx, per_probe_message
 
 _RNA = "Gene Expression"
 
 
-@contextmanager
-def open_tenx(file: Path, barcodes: Path | None, features: Path | None) -> Iterator[tuple[CountSlot, np.ndarray]]:
+def open_tenx(layout: Layout, stack: ExitStack) -> tuple[CountSlot, np.ndarray]:
     """The counts and the barcodes. An .mtx file needs its two lists, and an .h5 file holds them."""
-    with ExitStack() as stack:
-        matrix, names, table = _read_mtx(file, barcodes, features) if is_mtx(file) else _read_h5(file, stack)
-        table = table[table["type"] == _RNA]
-        if table.empty:
-            raise UserError(f"{file} has no features of the type '{_RNA}'. Give the RNA counts.")
-        if len(table) > MAX_GENES:
-            raise UserError(
-                f"{file} has {len(table):,} genes, and the limit is {MAX_GENES:,}. Give the run's "
-                "filtered_feature_bc_matrix."
-            )
-        yield CountSlot("the matrix", matrix, gene_table(table["name"], table["id"]).set_axis(table.index)), names
+    file = layout.matrix
+    matrix, names, table = _read_mtx(file, layout.barcodes, layout.features) if is_mtx(file) else _read_h5(file, stack)
+    table = table[table["type"] == _RNA]
+    genes = gene_table(table["name"], table["id"]).set_axis(table.index)
+    return CountSlot.checked(file, "the matrix", matrix, genes), names
 
 
 def aggregated_libraries(file: Path) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import listing
-from spotatlas.core.reading import not_found, reading
+from spotatlas.core.reading import reading
 from spotatlas.inputs.tables.aggregation import read_libraries
 
 _H5 = re.compile(
@@ -59,18 +59,6 @@ class Layout:
         return [file for file in vars(self).values() if file]
 
 
-def is_h5ad(path: str | Path) -> bool:
-    return str(path).lower().endswith((".h5ad", ".h5ad.gz"))
-
-
-def is_rds(path: str | Path) -> bool:
-    return str(path).lower().endswith((".rds", ".rds.gz"))
-
-
-def is_tenx(path: Path) -> bool:
-    return path.is_dir() or _is_matrix(path.name)
-
-
 def is_mtx(path: Path) -> bool:
     return bool(_MTX.fullmatch(path.name))
 
@@ -86,42 +74,22 @@ def layouts(path: str | Path) -> list[Layout]:
     return found
 
 
-def source_files(path: str | Path) -> list[str]:
-    """The existing files that may be read for one path of the sample sheet."""
-    if is_h5ad(path) or is_rds(path):
-        return reference_files(path)
-    return files_of(layouts(path))
-
-
-def files_of(found: list[Layout]) -> list[str]:
-    runs = [layout for layout in found if layout.aggregation]
-    libraries = [of_library(run, name) for run in runs for name in _library_names(run)]
-    return sorted({str(file) for layout in found + libraries for file in layout.files})
-
-
-def reference_files(path: str | Path) -> list[str]:
-    """The same for `reference.path`."""
-    files: list[Path | None] = [Path(path)]
-    with suppress(OSError, ValueError, UserError):
-        if is_tenx(Path(path)):
-            layout = locate_cells(Path(path))
-            files = [layout.matrix, layout.barcodes, layout.features]
-    return [str(file) for file in files if file and os.path.isfile(file)]  # noqa: PTH113 - it never raises
+def run_files(path: Path) -> list[Path]:
+    """The files of all `layouts`, and of the libraries of an aggregated run."""
+    found = layouts(path)
+    libraries = [of_library(run, name) for run in found for name in _library_names(run)]
+    return [file for layout in found + libraries for file in layout.files]
 
 
 def locate_cells(path: Path) -> Layout:
     """Find the files for a Cell Ranger run, its outs/, an MTX folder or a matrix file."""
     with reading(path, "a Cell Ranger folder"):
-        if not path.exists():
-            raise not_found(path)
         return _beside(_choose_matrix(_outs(path)) if path.is_dir() else path)
 
 
 def locate(path: Path, *, bin_um: int | None, segmented: bool) -> Layout:
     """Find the files for a run folder, its outs/, an MTX folder or a matrix file."""
     with reading(path, "a Space Ranger folder"):
-        if not path.exists():
-            raise not_found(path)
         bins, cells = _bin_folders(path), _segmented_folders(path)
         if segmented and bins and not cells:
             raise UserError(
@@ -133,11 +101,6 @@ def locate(path: Path, *, bin_um: int | None, segmented: bool) -> Layout:
         elif bins:
             path = _choose_bin(path, bins, bin_um)
         matrix = _choose_matrix(_outs(path), segmented=segmented) if path.is_dir() else path
-        if not _is_matrix(matrix.name):
-            raise UserError(
-                f"{path} is not a kind of file that can be read as a section. Give a Space Ranger folder (unpacked), "
-                "its matrix .h5 or .mtx file, an .h5ad file or an .rds file."
-            )
         layout = _beside(matrix)
         if layout.is_segmented and not segmented:
             raise UserError(
@@ -208,13 +171,13 @@ def _choose_bin(path: Path, bins: dict[int, Path], bin_um: int | None) -> Path:
     )
 
 
-def _is_matrix(name: str) -> bool:
+def is_matrix(name: str) -> bool:
     return bool(_MTX.fullmatch(name) or _H5.fullmatch(name))
 
 
 def _matrices(folder: Path) -> list[Path]:
     folders = [folder, *_entries(folder, _MTX_FOLDER.fullmatch)]
-    named = [file for place in folders for file in _entries(place, _is_matrix)]
+    named = [file for place in folders for file in _entries(place, is_matrix)]
     found = [file for file in named if not _NOT_A_GENE_MATRIX.search(file.name)]
     # An .h5 under another name is taken for the matrix only if there is nothing better.
     return [file for file in found if is_mtx(file) or _kind(file)] or found
@@ -244,7 +207,9 @@ def _no_matrix(folder: Path) -> str:
     entries = _entries(folder)
     if probes := [entry for entry in entries if "probe_bc_matrix" in entry.name]:
         return per_probe_message(probes[0])
-    if inner := [entry.name for entry in entries if is_h5ad(entry) or is_rds(entry) or _matrices(_outs(entry))]:
+    if inner := [
+        entry.name for entry in entries if entry.suffix in (".h5ad", ".rds", ".zarr") or _matrices(_outs(entry))
+    ]:
         cure = f"Give the path of one sample, such as {folder / inner[0]}."
     elif archives := [entry.name for entry in entries if entry.name.endswith((".tar.gz", ".tar", ".tgz", ".zip"))]:
         cure = f"Unpack {listing(archives)}."

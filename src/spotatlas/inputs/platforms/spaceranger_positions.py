@@ -9,15 +9,10 @@ import pandas as pd
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import listing
+from spotatlas.core.numbers import MISSING
 from spotatlas.core.reading import reading, require, unpacked
 
 _COLUMNS = ["barcode", "in_tissue", "array_row", "array_col", "pxl_row_in_fullres", "pxl_col_in_fullres"]
-_COORDINATE_COLUMNS = (["pxl_col_in_fullres", "pxl_row_in_fullres"], ["imagecol", "imagerow"], ["x", "y"])
-
-
-def coordinate_columns(table: pd.DataFrame) -> list[str]:
-    """Those that hold x and y, if any do."""
-    return next((pair for pair in _COORDINATE_COLUMNS if set(pair) <= set(table)), [])
 
 
 def read_positions(path: Path) -> pd.DataFrame:
@@ -46,8 +41,8 @@ def _grid(path: Path) -> pd.DataFrame:
             table = table.set_axis(_COLUMNS, axis="columns").iloc[int(has_header) :]
         text = table.set_index("barcode")
         table = text.apply(pd.to_numeric, errors="coerce").astype(float)
-        words = text.to_numpy()[(table.isna() & text.notna() & ~text.isin(["", "nan", "NaN"])).to_numpy()]
-        require(not len(words), f"{listing(words, most=1)} is not a number")
+        words = [cell for cell in text.to_numpy()[table.isna()] if str(cell).lower() not in MISSING]
+        require(not words, f"{listing(words, most=1)} is not a number")
     return table.rename(columns={"pxl_col_in_fullres": "x", "pxl_row_in_fullres": "y"})
 
 
