@@ -135,7 +135,7 @@ def count_drawn_bins(page: Page, atlas: AtlasFile, zoom: int = 10) -> str:
     canvas = page.locator("#first-map canvas")
     picture = canvas.screenshot(style=".zoom, .scale-bar { display: none; }")
     pixels = np.asarray(PIL.Image.open(BytesIO(picture)).convert("RGB"))
-    places = (frame_of(atlas.coordinates, "", None, None).place(atlas.coordinates) - 0.5) * zoom + 0.5
+    places = (frame_of(atlas.coordinates).place(atlas.coordinates) - 0.5) * zoom + 0.5
     seen = ((places > 0.02) & (places < 0.98)).all(axis=1)
     x, y = (places[seen] * canvas.bounding_box()["width"]).astype(int).T
     viridis = 255 * colormaps["viridis"](np.arange(256))[:, :3]

@@ -23,6 +23,12 @@ rule report:
     resources:
         **cpu_job(atlas_gib, minutes=30),
     params:
-        settings=declare(analysis=settings.analysis, shown=settings.report, sheet=given.sheet, files=settings.files),
+        settings=declare(
+            analysis=settings.analysis,
+            shown=settings.report,
+            pitch_um=settings.spots.pitch_um,
+            sheet=given.sheet,
+            files=settings.files,
+        ),
     script:
         "../scripts/report.py"

@@ -6,14 +6,20 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import numpy as np
 import PIL.Image
+import pytest
 from matplotlib import colormaps
 
 from spotatlas.report.frames import frame_of
 
 FIRST, SECOND = "#first-map canvas", "#second-map canvas"
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 _SETTLED = """async () => {
   do await new Promise(requestAnimationFrame); while (document.querySelector("[aria-busy=true], .tile.due"));
 }"""
+
+
+def written(share):
+    return f"{100 * share:.{1 if share < 0.1 else 0}f}".replace("10.0", "10")
 
 
 def as_pixels(file):
@@ -84,10 +90,14 @@ class Reader:
     def places(self, section):
         """Of the spots on the whole map."""
         coordinates = self._atlas.coordinates[self._atlas.rows(section)].astype(float)
-        return frame_of(coordinates, "", None, None).place(coordinates)
+        return frame_of(coordinates).place(coordinates)
 
     def colours(self, section, canvas=FIRST):
         return at(self.pixels(canvas), self.places(section))
+
+    def assert_drawn(self, section, values, figure="#first-map", scale="viridis"):
+        expected = (np.asarray(values) / self.legend_top(figure)).clip(0, 1)
+        assert on_scale(self.colours(section, f"{figure} canvas"), scale) == pytest.approx(expected, abs=0.04)
 
     def legend_top(self, figure="#first-map"):
         text = self.text(f"{figure} .scale > :last-child").removesuffix(" or more").replace(",", "")

@@ -10,20 +10,10 @@ from benchmarks import runs, scenarios
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.cli.simulate import make_tissue
 from tests.report.example import CLOSER, FORMULA, MARK, MARKUP, SECTIONS, TYPES
-from tests.report.reader import FIRST, SECOND, at, on_scale
+from tests.report.reader import FIRST, PHONE, SECOND, at, on_scale, written
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("report")]
 TYPE = "type:Type 01"
-PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
-
-
-def written(share):
-    return f"{100 * share:.{1 if share < 0.1 else 0}f}".replace("10.0", "10")
-
-
-def assert_drawn(reader, section, values, figure="#first-map", scale="viridis"):
-    expected = (np.asarray(values) / reader.legend_top(figure)).clip(0, 1)
-    assert on_scale(reader.colours(section, f"{figure} canvas"), scale) == pytest.approx(expected, abs=0.04)
 
 
 def assert_seen_from(reader, example, zoom, centre):
@@ -41,7 +31,7 @@ def test_the_drawn_values_follow_the_section_on_one_scale(reader, example, measu
     for section in SECTIONS[::-1]:
         reader.choose(section=section)
         assert reader.legend_top() == top
-        assert_drawn(reader, section, example.table(table, section)[CLOSER])
+        reader.assert_drawn(section, example.table(table, section)[CLOSER])
 
 
 def test_two_sections_lie_side_by_side_on_one_scale_or_their_own(reader, example):
@@ -52,13 +42,13 @@ def test_two_sections_lie_side_by_side_on_one_scale_or_their_own(reader, example
         reader.choose(scale=scale)
         assert len({reader.legend_top(figure) for figure in maps}) == n_tops
         for figure, section in maps.items():
-            assert_drawn(reader, section, example.table("proportions", section)["Type 01"], figure)
+            reader.assert_drawn(section, example.table("proportions", section)["Type 01"], figure)
     assert on_scale(reader.colours(CLOSER, SECOND)).max() > 0.95
 
 
 def test_total_cells_and_the_dominant_type_are_drawn(reader, example):
     reader.visit(map="total", beside="dominant")
-    assert_drawn(reader, "plain", example.table("cells", "plain").sum(axis=1))
+    reader.assert_drawn("plain", example.table("cells", "plain").sum(axis=1))
     legend = {name.removesuffix(MARK): colour for name, colour in reader.legend_colours("#second-map").items()}
     dominant = example.table("proportions", "plain").idxmax(axis=1)
     assert reader.colours("plain", SECOND).tolist() == [legend[name] for name in dominant]
@@ -73,7 +63,7 @@ def test_uncertainty_and_markers_lie_beside_the_estimate(reader, example):
     for rank, gene in enumerate(example.qc["cell_types"][0]["markers"][:3], start=1):
         reader.choose(beside=f"marker{rank}")
         assert reader.text("#second-map figcaption") == f"{gene} (marks Type 01) in plain"
-        assert_drawn(reader, "plain", 1e4 * section[:, gene].X.toarray()[:, 0] / depth, "#second-map", "magma")
+        reader.assert_drawn("plain", 1e4 * section[:, gene].X.toarray()[:, 0] / depth, "#second-map", "magma")
 
 
 def test_presence_is_drawn(reader, example):
@@ -215,7 +205,7 @@ def test_back_and_forward_show_each_map_under_its_own_heading(reader, example):
         assert reader.text("#first-map figcaption") == f"{name} in plain"
         assert reader.text("#gallery-title") == f"{name} in every section"
         assert page.input_value("#map") == f"type:{name}"
-        assert_drawn(reader, "plain", example.table("proportions", "plain")[name])
+        reader.assert_drawn("plain", example.table("proportions", "plain")[name])
 
 
 def test_a_reload_and_a_copied_link_show_the_same_view(reader, open_report, example):
@@ -295,7 +285,7 @@ def test_every_hd_bin_is_drawn_and_no_stain_is_spoken_of(open_report, tmp_path):
     runs.finish(scenarios.untrained(tmp_path, tissue, {"HD": scenarios.hd_section(tissue, 90**2)}))
     atlas = AtlasFile(tmp_path / "results/atlas.h5ad")
     reader = open_report(atlas, "map=type:Type+01&at=maps")
-    assert_drawn(reader, "HD", atlas.values("proportions")[:, 0])
+    reader.assert_drawn("HD", atlas.values("proportions")[:, 0])
     assert (reader.pixels()[40:-40, 40:-40].sum(axis=2) < 700).all()  # the bins leave no cracks
     assert reader.text("#first-map .scale-bar") == "100 µm"
     assert "stain" not in reader.page.inner_text("#maps")

@@ -1,18 +1,14 @@
 """The square that a section's map covers, the shape of its spots, and their real size."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
 
+from spotatlas.atlas.scale import HD_BARCODE, microns_per_unit
 from spotatlas.atlas.spacing import spot_pitch
 
 _MARGIN = 0.03
 _STEPS_PER_PITCH, _MOST_STEPS = 32, 2**24
-_VISIUM_PITCH = 100  # micrometres
-_VISIUM_DIAMETER_PER_PITCH = (0.53, 0.7)  # Space Ranger gives the spot as 55 to 65 micrometres wide
-_HD_BARCODE = re.compile(r"s_(\d{3})um_\d+_\d+")
 
 
 @dataclass(frozen=True)
@@ -35,21 +31,17 @@ class Frame:
         return (coordinates - self.corner) / self.side
 
 
-def frame_of(coordinates: np.ndarray, barcode: str, diameter: float | None, microns_per_pixel: float | None) -> Frame:
-    pitch = spot_pitch(coordinates) or diameter or 1
+def frame_of(
+    coordinates: np.ndarray,
+    barcode: str = "",
+    diameter: float | None = None,
+    microns_per_pixel: float | None = None,
+    pitch_um: float | None = None,
+) -> Frame:
+    """Its arguments are those of `microns_per_unit`."""
+    pitch, is_tiled = spot_pitch(coordinates) or diameter or 1, bool(HD_BARCODE.search(barcode))
     low, high = coordinates.min(axis=0), coordinates.max(axis=0)
     side = float((high - low).max() * (1 + 2 * _MARGIN) + 2 * pitch)
-    if hd := _HD_BARCODE.search(barcode):
-        # Where many bins were dropped, the nearest one that is left is further off than a bin is wide.
-        pitch = diameter or pitch
-        microns_per_pixel = microns_per_pixel or int(hd[1]) / pitch
-    elif not microns_per_pixel and diameter and _is_visium(coordinates, pitch, diameter):
-        microns_per_pixel = _VISIUM_PITCH / pitch
-    return Frame((low + high - side) / 2, side, pitch, bool(hd), microns_per_pixel)
-
-
-def _is_visium(coordinates: np.ndarray, pitch: float, diameter: float) -> bool:
-    """Its spots have six neighbours, where those of older arrays have four."""
-    least, most = _VISIUM_DIAMETER_PER_PITCH
-    sixth_nearest = KDTree(coordinates).query(coordinates, k=[7])[0]
-    return least < diameter / pitch < most and bool(np.mean(sixth_nearest < 1.2 * pitch) > 0.25)
+    microns = microns_per_unit(coordinates, barcode, diameter, microns_per_pixel, pitch_um)
+    # Where many bins were dropped, the nearest one that is left is further off than a bin is wide.
+    return Frame((low + high - side) / 2, side, diameter if is_tiled and diameter else pitch, is_tiled, microns)

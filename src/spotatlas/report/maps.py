@@ -71,12 +71,14 @@ class Maps:
         genes: GeneCounts,
         layers: Iterable[Layer],
         room: float,
+        pitch_um: float | None = None,
     ) -> None:
         """The `groups` are numbered after the types. `room` is in characters."""
         self._atlas, self._stored, self._groups, self._genes = atlas, shares, list(groups), genes
         self.shown = min(1.0, MOST_VALUES / (len(atlas.obs) * len(atlas.cell_types)))
         self._rows = {name: _sample(rows, self.shown) for name, rows in atlas.sections.items()}
-        frames = dict(zip(atlas.sections, in_threads(partial(self._frame, store=store), atlas.sections), strict=True))
+        frame_of_section = partial(self._frame, store=store, pitch_um=pitch_um)
+        frames = dict(zip(atlas.sections, in_threads(frame_of_section, atlas.sections), strict=True))
 
         parts = {
             "spots": self._spots(frames),
@@ -116,16 +118,16 @@ class Maps:
                 break
         return {"types": types, "markers": markers[is_summed]}
 
-    def _frame(self, name: str, store: SectionStore) -> Frame:
+    def _frame(self, name: str, store: SectionStore, pitch_um: float | None) -> Frame:
         rows, stored = self._atlas.sections[name], store[name]
         barcode = self._atlas.obs["barcode"].iloc[rows.start]
-        return frame_of(
-            self._atlas.coordinates[rows].astype(float), barcode, stored.spot_diameter(), stored.microns_per_pixel()
-        )
+        coordinates = self._atlas.coordinates[rows].astype(float)
+        return frame_of(coordinates, barcode, stored.spot_diameter(), stored.microns_per_pixel(), pitch_um)
 
     def _spots(self, frames: Mapping[str, Frame]) -> Packed:
         # Slides of one kind share their barcodes, so each is stored once.
-        own_barcodes = [self._atlas.obs["barcode"].to_numpy()[rows] for rows in self._rows.values()]
+        all_barcodes = self._atlas.obs["barcode"].to_numpy()
+        own_barcodes = [all_barcodes[rows] for rows in self._rows.values()]
         codes, barcodes = pd.factorize(np.concatenate(own_barcodes), sort=len(frames) > 1)
         ends = np.cumsum(list(map(len, own_barcodes)))
         packed = Packed({"barcodes": pack_json(list(barcodes)), "frames": []})

@@ -52,6 +52,7 @@ def report(
     methods: Path,
     analysis: Analysis,
     shown: Report,
+    pitch_um: float | None,
     sheet: SheetColumns | None,
     files: dict[str, str],
     unexplained: Path | None = None,
@@ -104,6 +105,7 @@ def report(
             layers.unexplained_layers(gene_groups, excess),
         ),
         ROOM - len(parts.encode()),
+        pitch_um,
     )
     data = overview.for_scripts(groups) | {"reconstruction": judged["reconstruction"]}
     data |= {"maps": maps.about, "hasStain": maps.has_stain}

@@ -68,9 +68,9 @@ def _pack(image: Image, frame: Frame, most_characters: float) -> Stain | None:
 
 def _shrink_to(picture: PIL.Image.Image, most_characters: float) -> str:
     """Shrinks the picture in place, as far as needed, and returns its WebP."""
-    if most_characters * _PIXELS_PER_CHARACTER < picture.width * picture.height:
+    if is_tight := most_characters * _PIXELS_PER_CHARACTER < picture.width * picture.height:
         picture.thumbnail((max(int((most_characters * _PIXELS_PER_CHARACTER) ** 0.5), _SMALLEST_SIDE),) * 2)
-    for quality in _QUALITIES:
+    for quality in _QUALITIES[is_tight:]:
         if len(text := _webp(picture, quality)) <= most_characters:
             return text
     while len(text) > most_characters and max(picture.size) > _SMALLEST_SIDE:

@@ -217,6 +217,7 @@ class InProcessRun:
             page=self.results / "report.html",
             methods=self.results / "methods.txt",
             shown=self.settings.report,
+            pitch_um=self.settings.spots.pitch_um,
             sheet=self._given.sheet,
             files=self.settings.files,
             analysis=self.settings.analysis,

@@ -40,7 +40,8 @@ export function legendOf(scene, { end = undefined, seen = (colour) => colour } =
   if (layer.ramp) {
     const { bottom, top } = levels ? scene : scaleOf(layer);
     const gaps = levels?.includes(256) ? [swatch(seen(MISSING), "not known")] : [];
-    return [...rampLegend(layer.ramp.map(seen), layer.tick(bottom), end ?? `${layer.tick(top)} or more`, layer.unit), ...gaps];
+    const start = bottom ? `${layer.tick(bottom)} or less` : layer.tick(bottom);
+    return [...rampLegend(layer.ramp.map(seen), start, end ?? `${layer.tick(top)} or more`, layer.unit), ...gaps];
   }
   const occurring = levels && (scene.occurring ??= new Set(levels));
   return layer.categories
