@@ -133,16 +133,24 @@ def test_sbatch_gets_what_the_config_says_and_a_requeued_or_cancelled_job_is_fol
     assert f"Slurm job {job} (fit_chunk 1) was cancelled." in console
 
 
-@pytest.mark.parametrize(("partition", "has_another"), [("cpu,gpu", True), ("gpu", False)])
-def test_a_retry_avoids_the_node_that_was_lost_if_it_can(project, partition, has_another):
-    project.configure(cluster={"request_gpu": False, "partition": partition, "extra": ["--exclude=bare1"]})
+@pytest.fixture(params=["cpu1,gpu1", "cpu1"])
+def nodes(request):
+    """Of the partition `shaky`."""
+    slurm("scontrol", "create", "PartitionName=shaky", f"Nodes={request.param}")
+    yield request.param.split(",")
+    slurm("scancel", "--user=root")
+    until(lambda: not slurm("squeue", "--noheader"))
+    slurm("scontrol", "delete", "PartitionName=shaky")
+
+
+def test_a_retry_avoids_the_node_that_was_lost_if_it_can(project, nodes):
+    project.configure(cluster={"request_gpu": False, "partition": "shaky", "extra": ["--exclude=bare1"]})
     profile = project.folder / "slurm-gpu/config.yaml"
     profile.write_text(profile.read_text().replace("slurm-requeue", "slurm-no-requeue"))
-    process = project.start(FIT, *PROFILE, detail=())
+    process = project.start(FIT, *PROFILE, "--set-threads", "fit_chunk=2", detail=())  # which either node has
     first = running()
     hold_still(first)
     node = slurm("squeue", "--noheader", f"--jobs={first}", "--format=%N")
-    project.wait_for(process, "console.txt", "fit_chunk: ")
     slurm("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=test")
     slurm("scontrol", "update", f"NodeName={node}", "State=RESUME")
 
@@ -150,7 +158,7 @@ def test_a_retry_avoids_the_node_that_was_lost_if_it_can(project, partition, has
     console = project.finish(process)
 
     excluded = set(re.search(r"ExcNodeList=(\S+)", described)[1].split(","))
-    assert excluded == ({"bare1", node} if has_another else {"bare1"})
+    assert excluded == ({"bare1", node} if len(nodes) > 1 else {"bare1"})
     assert f"Slurm job {first} (fit_chunk 1) lost its node. Later jobs avoid {node}" in console
     assert len(console.splitlines()) < 25, console
 

@@ -1,6 +1,7 @@
 """The order of the stages is in the rules, and again in `InProcessRun`. This holds the two equal."""
 
 import io
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -24,13 +25,13 @@ def test_the_same_stages_make_the_same_files_each_after_its_inputs(tmp_path, mon
     project.configure(mapping={"max_steps": 4}, chunking={"max_spots": 12})
     monkeypatch.chdir(tmp_path)
     calls = []
+
+    def spy(stage, **arguments):
+        calls.append((stage.__name__, files_in(arguments)))
+        stage(**arguments)
+
     for name in {script.stem for script in ROOT.glob("scripts/*.py")} & vars(in_process).keys():
-
-        def spy(name=name, stage=getattr(in_process, name), **arguments):
-            calls.append((name, files_in(arguments)))
-            stage(**arguments)
-
-        monkeypatch.setattr(in_process, name, spy)
+        monkeypatch.setattr(in_process, name, partial(spy, getattr(in_process, name)))
 
     in_process.InProcessRun(parse_settings(project.config), Path("results")).everything(CPU)
     project.run()

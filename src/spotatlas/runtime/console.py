@@ -27,7 +27,7 @@ _PLAN, _REPORT, _PILOT, _QC = "results/plan.txt", "results/report.html", "result
 _SOME_JOB_FAILED = "At least one job did not complete successfully."
 _ALWAYS_SHOWN = re.compile("Nothing to be done|Terminating processes|Will exit after|Creating conda|Waiting at most")
 _NEVER_SHOWN = re.compile(
-    rf"Exiting because a job|WorkflowError:\n{_SOME_JOB_FAILED}|Slurm job .* is running\.|You are running snakemake in a"
+    rf"Exiting because a job|WorkflowError:\n{_SOME_JOB_FAILED}|Slurm job .* is running\.|You are running snakemake"
 )
 _WARNING = re.compile(r"^[\d:]+ (?:\[rank \d+\] )?(Warning: .*)\n", re.MULTILINE)
 
