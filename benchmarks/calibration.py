@@ -102,7 +102,7 @@ def labels(n_studies: int) -> None:
     for name, study in {"8 donors": LABEL_STUDY, "3 donors": replace(LABEL_STUDY, layout=Layout(2, 1))}.items():
         reports = np.array(
             [
-                [len(found(table)) > 0 for table in (each.label_comparisons(), each.by_distance())]
+                [len(found(table)) > 0 for table in (each.label_comparisons(), each.distance_trends())]
                 for each in study.repeated(n_studies)
             ]
         )
@@ -113,12 +113,13 @@ def labels(n_studies: int) -> None:
             flush=True,
         )
     planted = {
-        "a type that is doubled in the tumour": ({"tumour_fold": 2}, Study.label_comparisons, "Type 01"),
-        "a type that falls by a quarter every 100 micrometres": ({"gradient": 0.75}, Study.by_distance, "Type 02"),
+        "a type that is four times as dense in the tumour": ({"tumour_fold": 4}, Study.label_comparisons, "Type 01"),
+        "a type that falls by a quarter every 100 micrometres": ({"gradient": 0.75}, Study.distance_trends, "Type 02"),
     }
     for name, (changes, test, wanted) in planted.items():
         types = [
-            set(found(test(each))["cell_type"]) for each in replace(LABEL_STUDY, **changes).repeated(n_studies // 4)
+            set(found(test(each))["cell_type"])
+            for each in replace(LABEL_STUDY, side=24, **changes).repeated(n_studies // 4)
         ]
         n_right, n_wrong = sum(wanted in own for own in types), sum(bool(own - {wanted}) for own in types)
         print(f"{name}: found in {n_right} of {len(types)} studies, and another type in {n_wrong}", flush=True)

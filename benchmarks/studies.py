@@ -174,7 +174,7 @@ class Study:
         centres = rng.uniform(0.3, 0.6, (len(self.sheet), 1, 2))
         return np.where(np.linalg.norm(places - centres, axis=2) < 0.3, 0, 1 + (places[:, 0] > centres[:, :, 0]))
 
-    @property
+    @cached_property
     def labels(self) -> pd.Series | None:
         return pd.Series(np.array(LABELS, object)[self.label_codes.ravel()]) if self.has_labels else None
 
@@ -254,8 +254,8 @@ class Study:
         labelled = Areas(self.spots, self.labels.to_numpy(), least_spots=LEAST_SPOTS)
         return compare_labels(labelled, self.design, None).table
 
-    def by_distance(self) -> pd.DataFrame:
-        return by_distance(self.spots, self.labels, self.design, dict.fromkeys(self.sheet.index, 1), None).table
+    def distance_trends(self) -> pd.DataFrame:
+        return by_distance(self.spots, self.labels, self.design, dict.fromkeys(self.sheet.index, 1), None).trends
 
     def findings(self) -> Findings:
         return run_statistics(self.spots, self.design, Path(tempfile.gettempdir()))

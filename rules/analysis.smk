@@ -20,6 +20,7 @@ rule analyse:
         by_annotation="results/tables/by_annotation.csv",
         label_comparisons="results/tables/label_comparisons.csv",
         by_distance="results/tables/by_distance.csv",
+        distance_trends="results/tables/distance_trends.csv",
         differential_expression="results/tables/differential_expression.csv",
         genes_not_tested="results/tables/genes_not_tested.csv",
         neighbours="results/tables/neighbours.csv",

@@ -34,7 +34,7 @@ def test_a_tripled_type_and_raised_genes_still_are():
     study = replace(STUDY, type_folds=(1, 1, 1, 3), n_raised=10, side=14)
     findings = study.findings()
     assert found(findings.comparisons) == {"Type 04"}
-    assert "also show at equal depth" in findings.comparisons["note"][0]
+    assert "tests are at equal depth" in findings.comparisons["note"][0]
     genes = findings.genes.tested.query("p_adjusted < 0.05")
     assert genes["gene"].isin(study.raised).sum() >= 7
 

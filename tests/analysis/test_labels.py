@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.studies import Study, hexagonal_grid
+from benchmarks.studies import Layout, Study, hexagonal_grid
+from spotatlas.analysis.areas import Areas
 from spotatlas.analysis.by_distance import by_distance
 from spotatlas.analysis.design import read_design
 from spotatlas.analysis.group_intervals import sum_interval
+from spotatlas.analysis.label_comparisons import compare_labels
 from spotatlas.analysis.label_markers import describe_labels
 from spotatlas.analysis.spatial.distance import edge_distances, labelled_area, rich_area
 from spotatlas.config import Analysis
@@ -22,7 +24,7 @@ def found(table):
 
 
 def test_where_labels_differ_only_by_chance_few_studies_report_anything():
-    tables = [table for each in STUDY.repeated(8) for table in (each.label_comparisons(), each.by_distance())]
+    tables = [table for each in STUDY.repeated(8) for table in (each.label_comparisons(), each.distance_trends())]
     assert all(table["p_value"].notna().any() for table in tables)
     assert sum(len(found(table)) > 0 for table in tables) <= 2
 
@@ -33,6 +35,17 @@ def test_a_type_that_fills_the_tumour_is_found_and_those_that_it_crowds_out_are_
     assert (found(table)[["label", "other_label"]] == "tumour").any(axis=1).tolist() == [True, True]
     crowded = table.query("(label == 'tumour' or other_label == 'tumour') and cell_type != 'Type 01'")
     assert (crowded["ci_low"] * crowded["ci_high"] > 0).mean() > 0.5
+
+
+def test_a_patchy_type_is_not_missed_in_a_small_label_for_its_smallness():
+    study = Study(0, Layout(30, 30), n_types=6, n_genes=50, side=12)
+    rng, spots = np.random.default_rng(0), study.spots
+    shares = rng.gamma([0.03, 5, 5, 5, 5, 5], [30, 1, 1, 1, 1, 1], spots.shares.shape)
+    labels = np.tile(np.where(np.arange(144) < 6, "small", "large"), 60)
+    spots = replace(spots, shares=shares / shares.sum(axis=1, keepdims=True), depth=np.ones(len(shares)))
+    row = compare_labels(Areas(spots, labels), study.design, None).table.iloc[0]
+    assert row["relative_low"] > 0
+    assert row["p_adjusted"] > 0.05
 
 
 def test_labels_that_two_donors_have_cost_the_others_little():
@@ -47,10 +60,9 @@ def test_labels_that_two_donors_have_cost_the_others_little():
 
 
 def test_a_gradient_is_found_on_its_own_side_with_its_slope():
-    trends = found(replace(STUDY, gradient=0.7).by_distance()).drop_duplicates(["cell_type", "side"])
-    (row,) = trends.itertuples()
-    assert (row.cell_type, row.side) == ("Type 02", "outside")
-    assert 2**row.log2_relative_change == pytest.approx(0.7, abs=0.1)
+    trends = found(replace(STUDY, side=20, gradient=0.7).distance_trends()).set_index("stretch")
+    assert trends["cell_type"].to_dict() == {"across": "Type 02", "outside": "Type 02"}
+    assert 2 ** trends.loc["outside", "log2_relative_change"] == pytest.approx(0.7, abs=0.1)
 
 
 def test_the_type_that_draws_an_area_is_not_tested_against_it():
@@ -58,8 +70,9 @@ def test_the_type_that_draws_an_area_is_not_tested_against_it():
     distances = by_distance(STUDY.spots, None, design, dict.fromkeys(STUDY.sheet.index, 1), None)
     table = distances.table.set_index(["cell_type", "distance_um"])
     assert table.loc[("Type 01", -50), "proportion"] > distances.threshold > table.loc[("Type 01", 150), "proportion"]
-    assert table.loc["Type 01", "p_value"].isna().all()
-    assert table.loc["Type 02", "p_value"].notna().all()
+    p_values = distances.trends.set_index("cell_type")["p_value"]
+    assert p_values["Type 01"].isna().all()
+    assert p_values["Type 02"].notna().all()
 
 
 def test_distances_run_from_between_the_spots_and_the_tissues_rim_is_no_edge():

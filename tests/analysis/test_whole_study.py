@@ -113,7 +113,7 @@ def test_a_group_has_its_share_interval_and_tests(results):
     sums, pair = table(results, "proportions")[["Type 01", "Type 05"]].sum(axis=1), table(results, "group_proportions")
     np.testing.assert_allclose(pair["Pair"], sums, atol=1e-5)
     assert ((pair["Pair low"] < pair["Pair"]) & (pair["Pair"] < pair["Pair high"])).all()
-    for name in ("comparisons", "label_comparisons", "by_distance"):
+    for name in ("comparisons", "label_comparisons", "distance_trends"):
         assert table(results, name).query("cell_type == 'Pair'")["p_value"].notna().any()
 
 
@@ -158,7 +158,7 @@ def test_niches_may_be_the_labels_but_get_no_p_value_and_no_donor_is_guessed(tmp
     runs.plan(tmp_path, sheet, study.tissue.signatures, analysis=analysis, spots={"pitch_um": 100})
     truth = {name: section.obsm["truth"] for name, section in sections.items()}
     results = runs.finish(runs.fill_in(tmp_path, truth, pd.Series(study.tissue.platform, study.levels.index)))
-    for name in ("comparisons", "comparisons_within", "label_comparisons", "by_distance"):
+    for name in ("comparisons", "comparisons_within", "label_comparisons", "distance_trends"):
         assert table(results, name)["cell_type"].notna().any()
         assert table(results, name)["p_value"].isna().all()
     assert "clustered on" in table(results, "label_comparisons")["note"][0]

@@ -27,7 +27,7 @@ TABLES = (
     *("proportions", "cells", "group_proportions", "regions", "region_composition", "colocation", "colocation_cells"),
     *("section_summary", "comparisons", "comparisons_within", "by_annotation", "label_comparisons", "by_distance"),
     *("differential_expression", "genes_not_tested", "neighbours", "neighbour_summary", "neighbour_comparisons"),
-    *("niches", "niche_composition"),
+    *("distance_trends", "niches", "niche_composition"),
 )
 
 

@@ -20,7 +20,7 @@ from spotatlas.analysis.patterns import Patterns
 from spotatlas.analysis.populations import Populations
 
 _TOP = 10
-_MOST_LABEL_PAIRS, _MOST_SEARCHED_CONTRASTS = 15, 4  # so that the page stays small
+_MOST_LABEL_PAIRS, _MOST_SEARCHED_CONTRASTS = 10, 4  # so that the page stays small
 _VOLCANO_STEPS = np.array([40, 50])  # from the middle to a side, and from the bottom to the top
 _GENE = ["gene", "log2_fold_change", "ci_low", "ci_high", "p_value", "p_adjusted", "share_of_counts"]
 
@@ -98,7 +98,8 @@ def _label_pairs(compared: LabelComparisons, rate: float) -> list[dict[str, Any]
 
 
 def _distances(distances: Distances) -> dict[str, Any]:
-    return {"threshold": distances.threshold, "band_um": distances.band_um, "rows": _records(distances.table)}
+    tables = {"rows": _records(distances.table), "trends": _records(distances.trends)}
+    return {"threshold": distances.threshold, "band_um": distances.band_um} | tables
 
 
 def _genes(genes: GeneResults, contrast: Contrast, types: list[str], rate: float) -> dict[str, Any]:

@@ -17,10 +17,11 @@ from spotatlas.analysis.spatial.distance import edge_distances, labelled_area, r
 from spotatlas.analysis.spots import Spots
 from spotatlas.atlas.spacing import spot_pitch
 
-_TREND = ["side", "cell_type", "kind", "log2_relative_change", "relative_low", "relative_high"]
-_TREND += ["p_value", "p_adjusted", "note"]
-COLUMNS = ["distance_um", "cell_type", "proportion", "ci_low", "ci_high", "n_donors", "n_spots"]
-COLUMNS += [name for name in _TREND if name not in COLUMNS]
+COLUMNS = ["distance_um", "cell_type", "proportion", "ci_low", "ci_high", "n_donors", "n_spots", "kind"]
+TREND_COLUMNS = [
+    *("stretch", "cell_type", "log2_relative_change", "relative_low", "relative_high", "p_value", "p_adjusted"),
+    *("n_donors", "kind", "note"),
+]
 _BANDS = 10  # on each side of the edge
 _NARROWEST_UM, _TREND_PER_UM = 50, 100
 
@@ -31,7 +32,8 @@ class Distances:
     threshold: float | None  # the share from which a spot is in the area, if that is a type's
     of_spots: np.ndarray  # in micrometres: negative inside, and NaN in a section that has no edge
     band_um: float
-    table: pd.DataFrame  # a row for each band and population, with the trend on its side of the edge
+    table: pd.DataFrame  # a row for each band and population
+    trends: pd.DataFrame  # a row for each stretch and population
 
 
 def by_distance(
@@ -52,10 +54,9 @@ def by_distance(
     width = max(_NARROWEST_UM, float(np.median([spot_pitch(own) or 0 for _, own in microns]).round(-1)))
     centres = np.where(np.abs(distances) < _BANDS * width, (np.floor(distances / width) + 0.5) * width, np.nan)
     bands = Areas(spots, centres, least_spots=LEAST_SPOTS)
-    if bands.table.empty:
-        return Distances(area, threshold, distances, width, pd.DataFrame(columns=COLUMNS))
-    table = _means(bands, design).merge(_trends(bands, design, defining, withheld), how="left")
-    return Distances(area, threshold, distances, width, table[COLUMNS])
+    return Distances(
+        area, threshold, distances, width, _means(bands, design), _trends(bands, design, defining, withheld)
+    )
 
 
 def _means(bands: Areas, design: StudyDesign) -> pd.DataFrame:
@@ -69,7 +70,6 @@ def _means(bands: Areas, design: StudyDesign) -> pd.DataFrame:
         tables.append(
             bands.populations.table.assign(
                 distance_um=distance,
-                side="inside" if distance < 0 else "outside",
                 proportion=mean,
                 ci_low=(mean - margin).clip(0),
                 ci_high=(mean + margin).clip(upper=1),
@@ -77,15 +77,18 @@ def _means(bands: Areas, design: StudyDesign) -> pd.DataFrame:
                 n_spots=own["n_spots"].sum(),
             )
         )
-    return pd.concat(tables)
+    return pd.concat(tables)[COLUMNS] if tables else pd.DataFrame(columns=COLUMNS)
 
 
 def _trends(bands: Areas, design: StudyDesign, defining: str | None, withheld: str | None) -> pd.DataFrame:
-    """The change over every 100 micrometres outwards. Each side has its own, so that a rim round the area is found."""
-    tables, rate = [], design.settings.false_discovery_rate
-    for side, own in bands.table.groupby(np.where(bands.table["part"] < 0, "inside", "outside")):
-        levels = own["part"] / _TREND_PER_UM
-        contrast = design.within_donors(own["section"], levels, (side, "edge"), is_trend=True, withheld=withheld)
-        table = relative_changes.relative_changes(bands, contrast, rate, share_must_change=True, defining=defining)
-        tables.append((contrast, table.assign(side=side)))
-    return join_adjusted(tables, _TREND)
+    """The change over every 100 micrometres outwards. Each side has its own too, so that a rim is found."""
+    tables, rate, distance = [], design.settings.false_discovery_rate, bands.table["part"]
+    is_inside = distance < 0
+    has_both = is_inside.groupby(bands.table["section"]).transform("nunique") == 2
+    for stretch, is_own in {"across": has_both, "inside": is_inside, "outside": ~is_inside}.items():
+        if is_own.any():
+            sections, levels = bands.table["section"][is_own], distance[is_own] / _TREND_PER_UM
+            contrast = design.within_donors(sections, levels, (stretch, "edge"), is_trend=True, withheld=withheld)
+            table = relative_changes.relative_changes(bands, contrast, rate, share_must_change=True, defining=defining)
+            tables.append((contrast, table.assign(stretch=stretch, n_donors=contrast.sizes[0])))
+    return join_adjusted(tables, TREND_COLUMNS)

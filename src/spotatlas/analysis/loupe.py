@@ -1,7 +1,6 @@
 """A table for each section, to import into Loupe Browser. It takes categories, not numbers."""
 
 import re
-import shutil
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,14 +10,13 @@ import pandas as pd
 
 from spotatlas.analysis.patterns import Patterns
 from spotatlas.atlas.reader import AtlasFile
-from spotatlas.core.files import write_csv
+from spotatlas.core.files import atomic, write_csv
 from spotatlas.store.sections import safe_name
 
 _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9][\w.-]{0,99}", re.ASCII | re.IGNORECASE)
 
 
 def write_loupe(folder: Path, atlas: AtlasFile, proportions: np.ndarray, patterns: Patterns) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
     table = pd.DataFrame(
         {
             "Barcode": atlas.obs["barcode"].to_numpy(),
@@ -27,8 +25,9 @@ def write_loupe(folder: Path, atlas: AtlasFile, proportions: np.ndarray, pattern
             "Niche": pd.Categorical(patterns.niches.of_spots).rename_categories("Niche {}".format),
         }
     )
-    for rows, name in zip(atlas.sections.values(), loupe_names(atlas.sections), strict=True):
-        write_csv(folder / name, table.iloc[rows])
+    with atomic(folder) as new:
+        for rows, name in zip(atlas.sections.values(), loupe_names(atlas.sections), strict=True):
+            write_csv(new / name, table.iloc[rows])
 
 
 def loupe_names(sections: Iterable[str]) -> list[str]:

@@ -20,6 +20,7 @@ COLUMNS = ["log2_relative_change", "relative_low", "relative_high", "is_referenc
 FLOOR = 1e-4  # keeps the logarithm of an absent type from deciding a test
 _LEAST_REFERENCE_SHARE = 0.002  # below this, a share is mostly the model's prior, and follows no change
 _SUSPECT = 0.25  # a p-value
+_BORNE_OUT = 0.1  # a two-sided p-value, so 0.05 in a direction that is given
 _LARGE_FOLD = 3
 
 
@@ -50,7 +51,7 @@ def relative_changes(
     estimates, notes = [contrast.samples(areas.shares)], [contrast.left_out]
     if (fractions := equalising_fractions(contrast, areas.table["depth"], LEAST_DEPTH_RATIO)) is not None:
         estimates.append(contrast.samples(areas.thinned(fractions)))
-        notes.append(f"The depth differs {1 / fractions.min():.1f}-fold, so a change must also show at equal depth.")
+        notes.append(f"The depth differs {1 / fractions.min():.1f}-fold, so the tests are at equal depth.")
 
     is_defining = np.array(populations.names) == defining
     is_circular = is_defining | (populations.members @ populations.members[is_defining].any(axis=0))
@@ -59,7 +60,9 @@ def relative_changes(
     if (is_free & is_common).sum() < 2:
         is_common[:] = True
     relative, reference = _against_unchanged(contrast, populations, estimates, is_free & is_common, rate)
-    also_itself = reduce(weaker, (fit_effects(contrast, np.log2(shares + FLOOR)) for shares in estimates), relative)
+    # The logarithm of a patchy type's share is lower in a small area by chance alone. The share itself is not.
+    own_shares = estimates if share_must_change else [np.log2(shares + FLOOR) for shares in estimates]
+    also_itself = weaker(relative, reduce(_borne_out, (fit_effects(contrast, shares) for shares in own_shares)))
     p_values = np.where(is_common & (not share_must_change), relative.p_value, also_itself.p_value)
 
     notes.append(_too_small(relative, rate))
@@ -87,7 +90,7 @@ def _against_unchanged(
         others = reference[:n_types] & ~populations.members
         others |= ~others.any(axis=1, keepdims=True) & ~populations.members  # for a group that has all the reference
         means = others / others.sum(axis=1, keepdims=True)
-        effects = reduce(weaker, (fit_effects(contrast, own - own[:, :n_types] @ means.T) for own in logs))
+        effects = reduce(_borne_out, (fit_effects(contrast, own - own[:, :n_types] @ means.T) for own in logs))
         p_values = effects.p_value[:n_types]
         if not (adjusted(p_values)[reference[:n_types]] < rate).any() or reference.sum() <= majority:
             return effects, reference
@@ -95,6 +98,16 @@ def _against_unchanged(
         may_differ = reference & (effects.p_value < max(rate, _SUSPECT))
         distance = np.abs(effects.size - np.median(effects.size[reference]))
         reference[np.argmax(np.where(may_differ, distance, -1))] = False
+
+
+def _borne_out(in_atlas: Effects, at_equal_depth: Effects) -> Effects:
+    """The effects at equal depth, where the atlas has them too.
+
+    Depth can hide a change in the atlas as well as feign one, so less is asked of it. But the thinned counts' solver is
+    the cruder, and must not be believed alone.
+    """
+    agrees = (in_atlas.size * at_equal_depth.size > 0) & (in_atlas.p_value < _BORNE_OUT)
+    return Effects(*np.where(agrees, at_equal_depth, weaker(at_equal_depth, in_atlas)))
 
 
 def _log_amounts(shares: np.ndarray, populations: Populations) -> np.ndarray:

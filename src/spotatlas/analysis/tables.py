@@ -16,12 +16,13 @@ from spotatlas.atlas.reader import AtlasFile
 
 
 def of_tests(found: Findings, types: list[str]) -> Iterator[tuple[str, pd.DataFrame]]:
-    keys, untested = [*KEYS, "gene"], found.genes.untested
+    keys, untested, distances = [*KEYS, "gene"], found.genes.untested, found.distances
     yield "comparisons", found.comparisons
     yield "comparisons_within", found.comparisons_within
     yield "by_annotation", found.by_annotation
     yield "label_comparisons", found.label_comparisons.table
-    yield "by_distance", found.distances.table if found.distances else pd.DataFrame(columns=by_distance.COLUMNS)
+    yield "by_distance", distances.table if distances else pd.DataFrame(columns=by_distance.COLUMNS)
+    yield "distance_trends", distances.trends if distances else pd.DataFrame(columns=by_distance.TREND_COLUMNS)
     yield "differential_expression", found.genes.tested.drop(columns=FOR_POWER)
     yield "genes_not_tested", _beside(untested[keys], untested.drop(columns=keys), types)
     yield "neighbours", found.neighbours.by_section()

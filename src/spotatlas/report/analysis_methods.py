@@ -72,13 +72,13 @@ def _tests(answers: Mapping[str, Any]) -> Iterator[str]:
         )
     if any(row["p_value"] is not None for pair in answers["label_comparisons"] for row in pair["rows"]):
         yield (
-            "Labels were compared with each other by paired t-tests over donors, of each type's log share and of its "
+            "Labels were compared with each other by paired t-tests over donors, of each type's share and of its "
             "log ratio to the types that did not change, taking the larger p-value. In the correction, each pair "
             "of labels was weighted by the square of its degrees of freedom."
         )
-    if answers["by_distance"] and any(row["p_value"] is not None for row in answers["by_distance"]["rows"]):
+    if answers["by_distance"] and any(row["p_value"] is not None for row in answers["by_distance"]["trends"]):
         yield (
-            "On each side of the edge, each donor's slopes over distance of a type's log share and of its log ratio to "
+            "Across the edge and on each side of it, each donor's slopes of a type's share and of its log ratio to "
             "the types that did not change were tested by t-tests over donors, taking the larger p-value."
         )
     if tested := [row for row in answers["comparisons"] if row["test"]]:

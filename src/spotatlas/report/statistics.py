@@ -36,7 +36,7 @@ def statistics(answers: Mapping[str, Any], types: list[str], rate: float) -> dic
         "within": ranked(_contrasts(answers["comparisons_within"], rate)),
         "labels": [_label(list(rows)) for _, rows in groupby(answers["by_annotation"], itemgetter("label"))],
         "label_pairs": [_label_pair(pair["rows"], rate) for pair in answers["label_comparisons"]],
-        "distance": _distance(answers["by_distance"]["rows"], rate) if answers["by_distance"] else None,
+        "distance": _distance(answers["by_distance"], rate) if answers["by_distance"] else None,
         "genes": ranked(genes),
         "gene_search": pack_json(search | {"contrasts": titled(search["contrasts"])}),
         "neighbours": [
@@ -94,24 +94,28 @@ def _label_pair(rows: list[Row], rate: float) -> Row:
     return {"title": title, "rows": rows, "panels": panels} | _counted(rows, rate)
 
 
-def _distance(rows: list[Row], rate: float) -> Row:
-    """Each population's `bands`, and its trend on each side. The surest have a panel."""
-    populations = []
-    for name in dict.fromkeys(row["cell_type"] for row in rows):
-        bands = [row for row in rows if row["cell_type"] == name]
-        sides, shares = {row["side"]: row for row in bands}, [row["proportion"] for row in bands]
-        is_found = _counted(list(sides.values()), rate)["n_found"] > 0
-        top = _round_top(min(2 * max(shares), max(row["ci_high"] or row["proportion"] for row in bands)))
-        # The type that draws the area has no p-value, and is what the others are read against.
-        rank = min(row["p_value"] or 0 for row in bands), min(shares) - max(shares)
+def _distance(distances: Row, rate: float) -> Row:
+    """Each population's `bands` and `trends`. The surest have a panel."""
+    populations, all_trends = [], distances["trends"]
+    for name in dict.fromkeys(row["cell_type"] for row in all_trends):
+        bands, trends = ([row for row in rows if row["cell_type"] == name] for rows in (distances["rows"], all_trends))
+        shares = [row["proportion"] for row in bands]
+        highest = max(row["ci_high"] or row["proportion"] for row in bands)
         populations.append(
-            {"name": name, "bands": bands, "sides": sides, "is_found": is_found, "top": top, "rank": rank}
+            {
+                "name": name,
+                "bands": bands,
+                "trends": {row["stretch"]: row for row in trends},
+                "is_found": _counted(trends, rate)["n_found"] > 0,
+                "top": _round_top(min(1.5 * max(shares), highest)),
+                # The type that draws the area has no p-value, and comes first, as the others are read against it.
+                "rank": (min(filter(None, (row["p_value"] for row in trends)), default=0), min(shares) - max(shares)),
+            }
         )
     populations.sort(key=itemgetter("rank"))
-    trends = [row for each in populations for row in each["sides"].values()]
-    notes = dict.fromkeys((row["side"], row["note"]) for row in trends if row["note"])
-    return {"populations": populations, "panels": populations[:_MOST_PANELS], "notes": list(notes)} | _counted(
-        trends, rate
+    notes = list(dict.fromkeys((row["stretch"], row["note"]) for row in all_trends if row["note"]))
+    return {"populations": populations, "panels": populations[:_MOST_PANELS], "notes": notes} | _counted(
+        all_trends, rate
     )
 
 
