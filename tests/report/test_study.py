@@ -40,7 +40,7 @@ def test_a_failed_check_leads_to_the_unknown_cells(reader, study):
     assert reader.visit().text("h1").strip() == "Do not use this atlas yet"
     reader.click("#check-reference_fit .reason a")
     assert reader.text("#first-map figcaption") == f"Unknown cells in S0{MARK}"
-    reader.assert_drawn("S0", study.obs("S0")["unknown_share"], scale="magma")
+    reader.assert_drawn("S0", study.obs("S0")["unknown_share"])
 
 
 def test_each_unknown_population_has_its_row_and_its_map(reader, study):
@@ -49,9 +49,9 @@ def test_each_unknown_population_has_its_row_and_its_map(reader, study):
     assert first[:4] == ["unknown_1", f"{shares['unknown_1'].mean():.1%}", "FABP4, PLIN1, ADIPOQ, LPL", "Type 07"]
     own = shares["unknown_2"].iloc[study.atlas.rows("S1")]
     assert second[4].startswith(f"S1 {own.mean():.1%}")
-    reader.assert_drawn("S1", own, "[data-map=unknown_2]", "magma")
+    reader.assert_drawn("S1", own, "[data-map=unknown_2]")
     reader.click("#unknown td a:text('unknown_2')")
-    reader.assert_drawn("S1", own, scale="magma")
+    reader.assert_drawn("S1", own)
 
 
 @pytest.mark.parametrize(

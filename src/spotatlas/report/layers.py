@@ -28,7 +28,7 @@ class Graded:
     decimals: int  # that are kept; -1 keeps tens
     unit: str  # of the legend
     suffix: str = ""  # of a spot's value. "%" writes a share as a percentage.
-    ramp: Literal["viridis", "magma", "diverging"] = "viridis"
+    ramp: Literal["viridis", "diverging"] = "viridis"
     ends: tuple[float, float] | None = None  # of the colour scale, unless it runs from 0 to the highest values
     is_fact: bool = False  # a spot's readout always has it
     is_users: bool = False
@@ -66,11 +66,11 @@ def result_layers(atlas: AtlasFile, totals: np.ndarray, type_colours: Mapping[st
         yield Graded("nuclei", "Counted nuclei", obs["nuclei"].to_numpy(), 0, "Nuclei per spot")
     if populations := unknown_populations(atlas):
         unit = "Share of the spot's RNA"
-        yield Graded("unknown", "Unknown cells", obs["unknown_share"].to_numpy(), 2, unit, "%", "magma", is_fact=True)
+        yield Graded("unknown", "Unknown cells", obs["unknown_share"].to_numpy(), 2, unit, "%", is_fact=True)
         shares = atlas.table("unknown")
         for each in populations:
             title = f"{each['name']} ({', '.join(each['genes'][:3])})"
-            yield Graded(each["name"], title, shares[each["name"]].to_numpy(), 2, unit, "%", "magma")
+            yield Graded(each["name"], title, shares[each["name"]].to_numpy(), 2, unit, "%")
 
 
 def unknown_populations(atlas: AtlasFile) -> list[dict[str, Any]] | None:

@@ -12,7 +12,7 @@ import { percent, significant, spotPercent, whole } from "numbers.js";
 import { column, shares } from "spots.js";
 
 const { others, genes, hasPresence, countsPer } = atlas.maps;
-const RAMPS = { viridis: VIRIDIS, magma: MAGMA, diverging: DIVERGING };
+const RAMPS = { viridis: VIRIDIS, diverging: DIVERGING };
 const asPercent = (share) => `${significant(100 * share)}%`;
 const asNumber = (value) => whole(significant(value, 6));
 
