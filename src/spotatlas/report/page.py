@@ -34,7 +34,7 @@ from spotatlas.report.privacy import folder_hider
 from spotatlas.report.shares import Shares, StoredShares
 from spotatlas.report.statistics import statistics
 
-ROOM = 27.5e6  # characters for the maps, the answers and the evidence. With the rest, a mail's 30 MB.
+ROOM = 28.5e6  # characters for the maps, the answers and the evidence. With the rest, a mail's 30 MB.
 
 
 @stage
