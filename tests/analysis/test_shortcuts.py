@@ -16,7 +16,9 @@ def test_every_shift_is_counted(shape):
     scales[:, -1, -1] = np.nan
     shifted = np.array([np.roll(slid, np.negative(shift), (1, 2)) for shift in np.ndindex(shape)])
     matches = np.einsum("axy,sbxy->abs", drawn, shifted) * scales.reshape(3, 1, -1)
-    np.testing.assert_array_equal(count_better_shifts(drawn, slid, scales), (matches >= matches[..., :1]).sum(axis=2))
+    wanted = np.array([[True, True], [False, False], [False, True]])
+    counts = count_better_shifts(drawn, slid, scales, wanted)
+    np.testing.assert_array_equal(counts, wanted * (matches >= matches[..., :1]).sum(axis=2))
 
 
 def test_sums_by_gene_need_no_order_of_genes():

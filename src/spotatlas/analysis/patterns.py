@@ -18,6 +18,8 @@ from spotatlas.analysis.spots import Spots
 from spotatlas.config import Analysis
 from spotatlas.core.threads import in_threads
 
+_MANY_SPOTS = 100_000  # from which the vote of the whole sample would take longer than all else
+
 
 @dataclass(frozen=True)
 class Patterns:
@@ -52,9 +54,11 @@ def find_regions(proportions: np.ndarray, *, resolution: float, seed: int) -> np
     edges = np.column_stack(kneighbors_graph(roots[sample], NEIGHBOURS).nonzero())
     igraph.set_random_number_generator(random.Random(seed))
     graph = igraph.Graph(len(sample), edges.tolist())
-    clusters = graph.community_leiden("modularity", resolution=resolution, n_iterations=3).membership
+    clusters = learnt = np.array(graph.community_leiden("modularity", resolution=resolution, n_iterations=3).membership)
     if len(sample) < len(roots):
-        clusters = KNeighborsClassifier().fit(roots[sample], clusters).predict(roots)
+        voters = slice(None, None, 4 if len(roots) > _MANY_SPOTS else 1)
+        clusters = KNeighborsClassifier().fit(roots[sample[voters]], learnt[voters]).predict(roots)
+        clusters[sample] = learnt
     rank = np.argsort(np.argsort(-np.bincount(clusters), kind="stable"))
     return rank[clusters] + 1
 

@@ -30,14 +30,15 @@ class SlidingMaps:
         """
         drawn, slid = (self._images(values - values.mean(axis=0)) for values in (first, second))
         drawn, slid = _unit(drawn), _unit(slid / self._n_spots.clip(1))
-        return np.maximum(self._by_shifts(drawn, slid), self._by_effective_size(drawn, slid, excess))
+        p_values = self._by_effective_size(drawn, slid, excess)
+        return np.maximum(p_values, self._by_shifts(drawn, slid, p_values < 0.5))  # the others are no evidence anyway
 
-    def _by_shifts(self, drawn: np.ndarray, slid: np.ndarray) -> np.ndarray:
+    def _by_shifts(self, drawn: np.ndarray, slid: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """The share of all shifts that match at least as well as none. They wrap round at the edges."""
         overlaps = fft.irfft2(fft.rfft2(drawn**2).conj() * fft.rfft2(self._tissue), self._shape)
         usable = overlaps >= _LEAST_OVERLAP * overlaps[:, :1, :1]
         scales = 1 / np.sqrt(np.where(usable, overlaps.clip(1e-30), np.nan))
-        return count_better_shifts(drawn, slid, scales) / usable.sum(axis=(1, 2))[:, None]
+        return count_better_shifts(drawn, slid, scales, wanted) / usable.sum(axis=(1, 2))[:, None]
 
     def _by_effective_size(self, drawn: np.ndarray, slid: np.ndarray, excess: np.ndarray) -> np.ndarray:
         """A t-test of the correlation, with as many independent spots as the two autocorrelations leave."""
