@@ -28,7 +28,7 @@ test-r: venv .venv-r/bin/Rscript
 
 # The extra has an environment of its own, so that `make test` shows that nothing else needs it.
 test-spatialdata: .venv-spatialdata/installed
-	.venv-spatialdata/bin/pytest tests/api/with_spatialdata.py
+	.venv-spatialdata/bin/pytest tests/api/with_spatialdata.py tests/inputs/with_spatialdata.py
 
 .venv-spatialdata/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-spatialdata

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -168,6 +169,12 @@ def make_reference(seed=0, n_cells=120, n_genes=80, types=("B", "NK", "T")):
 
 def save(adata, path):
     adata.write_h5ad(path)
+    return path
+
+
+def save_zarr(adata, path, version=2):
+    with warnings.catch_warnings(action="ignore"), anndata.settings.override(zarr_write_format=version):
+        adata.write_zarr(path)
     return path
 
 

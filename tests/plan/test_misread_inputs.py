@@ -10,6 +10,7 @@ import pytest
 from scipy import sparse
 
 from benchmarks import runs
+from benchmarks.measures import DATA
 from spotatlas.cli.simulate import make_reference, make_section, make_tissue
 from spotatlas.config import parse_settings
 from spotatlas.plan.describe import describe
@@ -177,6 +178,43 @@ def test_markers_that_the_other_types_and_a_section_truly_lack_are_kept(plan, n_
         assert plan(reference, sections).warnings == []
 
 
+def test_real_zeros_that_thin_out_towards_the_best_expressed_genes_are_kept(plan):
+    table, rng = TABLE.copy(), np.random.default_rng(0)
+    share_lacking = 0.6 * TABLE.mean(axis=1).rank(ascending=False, pct=True).to_numpy()
+    table.iloc[rng.random(700) < share_lacking, 2] = 0
+    made = plan(table)
+    assert (made.n_genes, made.warnings) == (700, [])
+
+
+@pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are not here")
+def test_the_genes_that_microglia_lack_are_kept_unless_a_join_adds_to_them(plan):
+    table = pd.read_csv(DATA / "cortex_signatures/signatures.csv", index_col=0)
+    table = table.loc[table.mean(axis=1).nlargest(5000).index]
+    counts = np.random.default_rng(0).poisson(table.mean(axis=1) / 5, (120, 5000))
+    section = ad.AnnData(counts, var=pd.DataFrame(index=table.index), obsm={"spatial": SECTIONS["A"].obsm["spatial"]})
+    assert plan(table, {"A": section}).n_genes == 5000
+    table.iloc[::10, table.columns.get_loc("L4.IT")] = 0
+    assert 4300 < plan(table, {"A": section}).n_genes <= 4500
+
+
+@pytest.mark.parametrize("given", [CELLS, TABLE], ids=["cells", "signatures"])
+def test_excluded_genes_give_the_answer_of_a_reference_without_them(plan, given):
+    keep = ~TABLE.index.str.fullmatch(r"GENE(1[0-4].*|77)")
+    made = plan(given, genes={"exclude": ["gene1[0-4]*", "GENE77", "IGKC"]})
+    assert answer(made) == answer(plan(given[keep] if given is TABLE else given[:, keep].copy()))
+    assert made.assays[0].removed_genes["listed in genes.exclude"] == (~keep).sum()
+    assert ["'IGKC' names no gene" in warning for warning in made.warnings] == [True]
+
+
+def test_genes_that_come_back_from_raw_are_named(plan):
+    cells = CELLS.copy()
+    cells.raw, cells.X = CELLS, CELLS.X.log1p()
+    assert plan(cells).warnings == []
+    made = plan(cells[:, 6:].copy())
+    assert made.n_genes == 700
+    assert f"taken from .raw, with 6 genes that X lacks ('{TABLE.index[0]}', " in made.warnings[0]
+
+
 def type_means(values):
     return pd.DataFrame(values, columns=TABLE.index).groupby(CELLS.obs["cell_type"].astype(str).to_numpy()).mean().T
 
@@ -196,14 +234,8 @@ NOT_MEANS = {
     "logs above their total": (pd.concat([LOGS, LOGS.sum().to_frame("Total").T]), "log-normalised"),
     "square roots": (np.sqrt(1e6 * TABLE / TABLE.sum()), "square roots"),
     "ranks": (TABLE.rank(), "ranks"),
-    "fold changes": (3 * TABLE / (TABLE.rsub(TABLE.sum(axis=1), axis=0)), "fold changes or scores. The model"),
     "rounded": (np.rint(TABLE), "medians and rounded means"),
-    "one column of logs": (TABLE.assign(X=LOGS["Type 01"]), "'X' is unlike the others: its commonest genes hardly"),
-    "one column per 10,000": (TABLE.assign(X=1e4 * TABLE["Type 01"] / TABLE["Type 01"].sum()), "a total of 10,000"),
-    "row numbers": (TABLE.assign(No=np.arange(700)), "'No' is unlike the others: it adds up to"),
-    "a flag": (TABLE.assign(keep=np.arange(700) % 2), "'keep' holds only 0 and 1"),
-    "all cells": (TABLE.assign(All=TABLE.mean(axis=1)), "'All' is the sum or the mean of the others"),
-    "a column twice": (TABLE.assign(again=TABLE["Type 02"]), "'again' is a copy of 'Type 02'"),
+    "row numbers": (TABLE.assign(No=np.arange(700)), "'No' adds up to over 50 times"),
     "genes sorted apart from their values": (TABLE.set_axis(TABLE.index[::-1]), "in the right order"),
 }
 

@@ -44,7 +44,6 @@ def match_genes(
     *,
     reference_file: str,
     exclude: Sequence[str] = (),
-    respell: bool = True,
 ) -> GeneMatch:
     """Match on Ensembl IDs where both sides have them, else on symbols. A repeated name matches nothing.
 
@@ -57,7 +56,7 @@ def match_genes(
     by_panel: dict[int, tuple[np.ndarray, str]] = {}
     for name, genes in sections.items():
         if (panel := hash((*genes["symbol"].tolist(), *genes["id"].tolist()))) not in by_panel:
-            by_panel[panel] = _positions(keys, unambiguous(genes), respell=respell)
+            by_panel[panel] = _positions(keys, unambiguous(genes))
             section_names += row_names(genes).tolist()
             excluded |= np.append(is_excluded(row_names(genes), exclude), False)[by_panel[panel][0]]
             twice = genes["symbol"][genes["symbol"].duplicated() & genes["symbol"].ne("")]
@@ -102,7 +101,7 @@ def match_genes(
     )
 
 
-def _positions(reference: pd.DataFrame, section: pd.DataFrame, *, respell: bool) -> tuple[np.ndarray, str]:
+def _positions(reference: pd.DataFrame, section: pd.DataFrame) -> tuple[np.ndarray, str]:
     """Where the section stores each gene of the reference, or -1; and a note, if it took more than their names."""
     by_id, by_symbol = (_look_up(reference[key].to_numpy(), section[key].to_numpy()) for key in ("id", "symbol"))
     has_id, note = [genes["id"].ne("").to_numpy() for genes in (reference, section)], ""
@@ -120,7 +119,7 @@ def _positions(reference: pd.DataFrame, section: pd.DataFrame, *, respell: bool)
         return np.where((found >= 0) | is_barred, found, further)
 
     exact = found = completed(by_id, by_symbol)
-    if not respell or (found >= 0).all():
+    if (found >= 0).all():
         return found, note
     ours, theirs = (np.array(undecorated(genes["symbol"].tolist()), dtype=object) for genes in (reference, section))
 

@@ -1,23 +1,19 @@
 """Tell genes that were not measured, and then filled with zeros, from genes that are not expressed.
 
-Where a gene is usually seen, a group of cells or spots in which it is rare has it 0, 1, 2 or a few times, about equally
-often. Filled genes show as a heap at exactly 0.
+An outer join's zeros hit the best-expressed genes as often as any. Real zeros thin out towards them.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
+import pandas as pd
 
 from spotatlas.core.messages import counted, listing
 
-_SURE = 20  # expected detections, at which none is no accident
-_FAIRLY_SURE = 8  # for groups so small that hardly any gene reaches the above
-_GENES_JUDGED = 100
-_FEW = 5
-FEWEST_GENES = 10
-_HEAP = 15  # times as many genes at 0 as at each small number
-_SMALLEST_SHARE = 0.01  # above the genes of the Y chromosome
-_BROAD = 0.05  # the median type's level over the mean type's
+FEWEST_GENES, FEWEST_CELLS = 10, 5
+_SURE = 8  # expected detections, at which none is hardly an accident
+_TOP, _JUDGED = 100, 500  # of the best-expressed genes
+_MOST_GUESSES = 3
 
 
 def lower_median(values: np.ndarray) -> np.ndarray:
@@ -25,48 +21,84 @@ def lower_median(values: np.ndarray) -> np.ndarray:
     return np.quantile(values, 0.5, axis=0, method="lower")
 
 
-def at_depth(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """`expected` detections, lowered for a group that was sequenced less deeply."""
-    both = (seen > 0) & (expected >= _FEW)
-    return expected * min(1, np.median(seen[both] / expected[both])) if both.any() else 0 * expected
+def unmeasured(seen: np.ndarray, usual: np.ndarray, plausible: np.ndarray, fewest: int = FEWEST_GENES) -> np.ndarray:
+    """Find the genes that a group of cells or spots did not measure.
 
+    Parameters
+    ----------
+    seen
+        For each gene, in how many of the group it is seen.
+    usual
+        How many would be expected from other data. It decides whether any gene was filled, and so must be low for
+        markers, which a group may truly lack.
+    plausible
+        The same with markers. If genes were filled, it decides which.
+    fewest
+        The fewest well-expressed genes that count as a join.
 
-def _sure_from(expected: np.ndarray) -> float:
-    rank = min(_GENES_JUDGED, len(expected) // 4) + 1
-    return float(np.clip(np.partition(expected, -rank)[-rank], _FAIRLY_SURE, _SURE)) if len(expected) else _SURE
-
-
-def missed(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    return (seen == 0) & (expected >= _sure_from(expected))
-
-
-def unmeasured(seen: np.ndarray, expected: np.ndarray, plausible: np.ndarray) -> np.ndarray:
-    """Which genes one group did not measure, from the number of its cells or spots that each is `seen` in.
-
-    `expected` must be low for markers, which a group may truly lack: it decides whether any gene was filled. If so,
-    `plausible` decides which.
+    Returns
+    -------
+    A mask over the genes.
     """
-    sure, few = expected >= (limit := _sure_from(expected)), int(_FEW * limit / _SURE)
-    n_missed, n_rare = missed(seen, expected).sum(), (sure & (seen > 0) & (seen <= few)).sum()
-    if n_missed < max(FEWEST_GENES, _SMALLEST_SHARE * sure.sum(), _HEAP * n_rare / few):
-        return np.zeros(len(seen), dtype=bool)
-    # From here on, filling explains a zero better than chance does.
-    odds = (sure.sum() - n_missed + 1) / n_missed
-    return (seen == 0) & (np.maximum(expected, plausible) >= max(1, np.log(odds)))
+    both = (seen > 0) & (usual >= _SURE)
+    depth = min(1, np.median(seen[both] / usual[both])) if both.any() else 0
+    best = seen[np.argsort(-usual, kind="stable")[: np.count_nonzero(depth * usual >= _SURE)]]
+    zeros = (best == 0).astype(int) - (best == 1)  # where chance leaves genes with none, it leaves others with one
+    top = zeros[: min(_TOP, len(best) // 2)]
+    is_join = zeros.sum() >= fewest and top.sum() >= 3 and top.mean() >= zeros[:_JUDGED].mean() / 2
+    return is_join & (seen == 0) & (depth * np.maximum(usual, plausible) >= 1)
 
 
-def lacking_in_sections(seen: np.ndarray, sizes: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Sections x genes: which a section did not measure, by the other sections.
+def filled_groups(
+    seen: np.ndarray, sizes: np.ndarray, types: pd.Categorical, groups: Mapping[str, np.ndarray]
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Find the parts of a reference that did not measure some genes.
 
-    `seen` has the spots with each gene, or -1 where a section does not list it. `levels` is types x genes.
+    Parameters
+    ----------
+    seen
+        Classes of cells x genes: in how many cells the gene is seen.
+    sizes, types
+        Each class's number of cells, and its type.
+    groups
+        Named masks over the classes, to try. The types are tried too, and those that often lack the same genes.
+
+    Yields
+    ------
+    A group's name and mask, and a mask of the genes that it lacks.
     """
-    is_broad = lower_median(levels) > _BROAD * levels.mean(axis=0)  # a section may truly lack a type's markers
-    total, n_spots = seen.clip(0).sum(axis=0), sizes @ (seen > 0)
-    lacking = np.zeros(seen.shape, dtype=bool)
-    for row, (own, size) in enumerate(zip(seen, sizes, strict=True)):
-        elsewhere = at_depth(own, size * (total - own) / np.maximum(1, n_spots - size * (own > 0)) * (own >= 0))
-        lacking[row] = unmeasured(own, elsewhere * is_broad, elsewhere)
-    return lacking
+    names, of_type = types.categories, (types.codes == np.arange(len(types.categories))[:, None]).astype(np.float32)
+    seen = seen.astype(np.float32)
+    by_type, n_cells = of_type @ seen, of_type @ sizes
+    is_absent = by_type == 0
+    # The genes that a type usually has to itself, which in a small panel can be many.
+    n_markers = lower_median(((by_type >= _SURE) & (is_absent.sum(axis=0) == len(names) - 1)).sum(axis=1))
+
+    def lacking_in(members: np.ndarray) -> np.ndarray:
+        inside, n_inside = of_type[:, members] @ seen[members], of_type @ (sizes * members)
+        if not (others := n_cells - n_inside >= FEWEST_CELLS).any():
+            return np.zeros(seen.shape[1], dtype=bool)
+        rates = (by_type - inside)[others] / (n_cells - n_inside)[others, None]
+        # Of a type that no other cells have, all that is known is what the types have in common.
+        common = (rates.sum(axis=0) - rates.max(axis=0)) / max(1, len(rates) - 1)
+        plausible = n_inside[others] @ rates + n_inside[~others].sum() * common
+        fewest = FEWEST_GENES if n_inside[others].any() else max(FEWEST_GENES, 3 * n_markers)
+        return unmeasured(inside.sum(axis=0), n_inside.sum() * lower_median(rates), plausible, fewest)
+
+    is_telling = (is_absent.sum(axis=0) > 1) & (np.where(is_absent, np.inf, by_type).min(axis=0) >= _SURE)
+    patterns, times = np.unique(is_absent[:, is_telling & ~is_absent.all(axis=0)], axis=1, return_counts=True)
+    for together in [*np.eye(len(names), dtype=bool), *patterns.T[np.argsort(-times)[:_MOST_GUESSES]]]:
+        groups = {
+            **groups,
+            f"the type{'s' * bool(together.sum() > 1)} {listing(names[together])}": together[types.codes],
+        }
+    found = {name: lacking_in(members) for name, members in groups.items()}
+    # A study shows in every group that lies within it. The largest such group goes first, and explains the others.
+    left = np.ones(seen.shape[1], dtype=bool)
+    for name in sorted(found, key=lambda name: -sizes[groups[name]].sum()):
+        if (found[name] & left).sum() >= FEWEST_GENES:
+            yield name, groups[name], found[name] & left
+            left &= ~found[name]
 
 
 def filled_note(genes: Collection[str], group: str, others: str) -> str:
