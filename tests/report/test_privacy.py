@@ -9,6 +9,7 @@ import anndata as ad
 import h5py
 import numpy as np
 import pandas as pd
+import PIL.Image
 import pytest
 
 from benchmarks import runs
@@ -24,7 +25,7 @@ MARKER = re.compile(r"zq([a-z]+)qz")
 NAMED = {"condition", "donor", "covariate", "label", "shown", "shownobs"}  # by the config
 OF_SECTIONS = {"condition", "donor", "covariate", "shown", "sheet", "twin", "table"}
 OF_SPOTS = {"label", "shownobs", "obs", "constantobs"}
-PATHS = {"home", "folder", "file", "referencefolder", "tablefolder"}
+PATHS = {"home", "folder", "file", "referencefolder", "tablefolder", "image"}
 
 
 def mark(place, value=""):
@@ -64,7 +65,14 @@ def write_inputs(folder, tissue, sections, *, in_one_file):
         )
         for section, path in zip(sections.values(), paths, strict=True):
             runs.write_section(section, path)
-        sheet.assign(path=paths).to_csv(samples, index=False)
+        PIL.Image.new("RGB", (700, 700), "pink").save(image := inputs["folder"] / f"{mark('image')}.png")
+        sheet.assign(path=paths, image_path=image).to_csv(samples, index=False)
+
+    # Each also lists a spot that no section has.
+    spots = pd.DataFrame({"section": "S1", "barcode": [f"spot{n:06d}{'-S1' * in_one_file}" for n in (0, 1, 99)]})
+    spots = spots.assign(count=5, remark=mark("remark"))
+    spots[1:].to_csv(inputs["tablefolder"] / "folds.csv", index=False)
+    spots.to_csv(inputs["tablefolder"] / "nuclei.csv", index=False)
 
     cells = make_reference(tissue, 30)
     cells.obs_names = [mark("cell", number) for number in range(len(cells))]
@@ -74,6 +82,8 @@ def write_inputs(folder, tissue, sections, *, in_one_file):
     return {
         "samples": str(samples),
         "section_table": str(inputs["tablefolder"] / "clinic.csv"),
+        "spots": {"exclude": str(inputs["tablefolder"] / "folds.csv")},
+        "nuclei": {"path": str(inputs["tablefolder"] / "nuclei.csv")},
         "reference": {"path": str(inputs["referencefolder"] / "cells.h5ad"), "method": "means"},
     }
 
@@ -110,6 +120,7 @@ def outputs(request, tmp_path_factory):
     config = write_inputs(folder, tissue, sections, in_one_file=request.param == "one file")
     config["mapping"] = {"cells_per_spot": 8, "device": "cpu"}
     config["cluster"] = {"account": mark("account"), "partition": mark("partition")}
+    config["cluster"]["extra"] = [f"--mail-user={mark('mail')}"]
     config["report"] = {"columns": [mark("shown"), mark("shownobs")]}
     config["analysis"] = {"compare": mark("condition"), "donor": mark("donor"), "paired": False}
     config["analysis"] |= {"covariates": mark("covariate"), "within": mark("label")}
@@ -130,7 +141,7 @@ def test_the_page_holds_only_the_columns_that_the_config_names(outputs):
 
 def test_every_other_output_holds_what_the_manual_says(outputs):
     may_hold = {
-        "atlas.h5ad": OF_SECTIONS | OF_SPOTS | PATHS - {"file"},
+        "atlas.h5ad": OF_SECTIONS | OF_SPOTS | PATHS - {"file", "image"},
         "tables/spots.csv": OF_SECTIONS | OF_SPOTS,
         "tables/section_summary.csv": OF_SECTIONS | {"constantobs"},
         "pseudobulk.h5ad": OF_SECTIONS | {"constantobs"},
