@@ -26,7 +26,7 @@ def with_ambient(name, ambient):
 def plan(folder, ambient, *, extend=None, **chunking):
     """`ambient` has each section's."""
     sheet = runs.write_sheet(folder, ((name, with_ambient(name, share)) for name, share in ambient.items()))
-    mapping = {"priors": "cell2location", "extend": extend and str(extend / "results/atlas.h5ad")}
+    mapping = {"extend": str(extend / "results/atlas.h5ad")} if extend else {"priors": "cell2location"}
     return runs.plan(folder, sheet, TISSUE.signatures, mapping=mapping, chunking=chunking)
 
 

@@ -97,3 +97,16 @@ def test_spots_are_fitted_from_samples_with_the_shared_sites_held(fit):
 
     assert held.record.passes < 48
     assert correlation(*(proportions(each.sites["w_sf"].mean()) for each in (held, joint))) > 0.995
+
+
+@pytest.mark.parametrize("make", [deep, shallow])
+def test_the_gpus_pytorch_code_gives_the_cpus_fit(fit, request, make):
+    problem = replace(make(), max_steps=300)
+    expected = fit(problem, "numba")
+    request.getfixturevalue("without_numba")
+
+    found = fit(problem)
+
+    assert (found.record.kernel, found.record.passes < 48) == ("PyTorch", True)
+    assert correlation(*(proportions(each.sites["w_sf"].mean()) for each in (found, expected))) > 0.99
+    assert found.record.losses[-1] == pytest.approx(expected.record.losses[-1], rel=0.002)

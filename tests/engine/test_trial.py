@@ -34,10 +34,10 @@ class Slow(TiledKernel):
 
 
 def quick(counts, signatures):
-    """It also slows the PyTorch kernel of its process down."""
-    kernel = portable_kernel(counts, signatures)
-    TiledKernel.add_listed = lambda *_: time.sleep(0.25)
-    return kernel
+    """Quick only because it slows down the PyTorch kernel of its process."""
+    add_part = TiledKernel.add_part
+    TiledKernel.add_part = lambda *arguments: time.sleep(0.25) or add_part(*arguments)
+    return portable_kernel(counts, signatures)
 
 
 @pytest.fixture

@@ -21,8 +21,9 @@ from spotatlas.engine.priors import Priors
 
 _ENTROPY_CONSTANT = math.log(2 * math.pi * math.e) / 2
 
-# A model takes a draw of each site to their priors and the log-likelihood.
-Model = Callable[[Mapping[str, Tensor]], tuple[Priors, Tensor]]
+Gradients = list[tuple[Tensor, Tensor]]  # each after the tensor that it is for
+# A model takes a draw of each site to their priors, the log-likelihood, and its gradients.
+Model = Callable[[Mapping[str, Tensor]], tuple[Priors, Tensor, Gradients]]
 
 
 class Draw:
@@ -36,7 +37,7 @@ class Draw:
         self._drawn = guide_terms.draw(block.parameters, noise)
         self.values = {name: view.requires_grad_(trained) for name, view in block.split(self._drawn[1]).items()}
 
-    def own_terms(self, priors: Priors, *, with_value: bool) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+    def own_terms(self, priors: Priors, *, with_value: bool) -> tuple[Tensor, Gradients]:
         """Their sum, and its gradient for each prior parameter that depends on a trained site."""
         self._gradient = torch.empty_like(self.block.parameters)
         scale, _, flat_means = self._drawn
@@ -77,8 +78,7 @@ def loss_and_gradients(model: Model, draws: Sequence[Draw], *, with_value: bool)
 
     Blocks that are not trained are left out of the loss.
     """
-    priors, observed = model({name: value for draw in draws for name, value in draw.values.items()})
-    elbo, upstream = observed.detach(), [(observed, torch.ones_like(observed))]
+    priors, elbo, upstream = model({name: value for draw in draws for name, value in draw.values.items()})
     if not (trained := [draw for draw in draws if draw.trained]):
         return -elbo
     for draw in trained:

@@ -14,12 +14,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spotatlas.core.errors import UserError
-from spotatlas.engine.adam import Adam
-from spotatlas.engine.block import Block, starting_at
+from spotatlas.engine.block import Adam, Block, starting_at
 from spotatlas.engine.devices import claim_device
-from spotatlas.engine.elbo import Draw, loss_and_gradients
+from spotatlas.engine.elbo import Draw, Gradients, loss_and_gradients
 from spotatlas.engine.interface import Hardware
-from spotatlas.engine.kernels.gradients import with_gradients
 from spotatlas.engine.kernels.histogram import Histogram
 from spotatlas.engine.kernels.likelihood import SMALLEST_DISPERSION
 from spotatlas.engine.priors import Priors, prior_means, priors_given
@@ -58,13 +56,14 @@ class GroupedRegression:
         means["per_cluster_mu_fg"] = torch.as_tensor(cluster_means, dtype=torch.float32) + 1e-4
         return Block({name: starting_at(mean) for name, mean in means.items() if len(mean)})
 
-    def step_terms(self, draw: Mapping[str, Tensor]) -> tuple[Priors, Tensor]:
+    def step_terms(self, draw: Mapping[str, Tensor]) -> tuple[Priors, Tensor, Gradients]:
         effects = draw.get("detection_tech_gene_tg", torch.empty(0, self._n_genes))
         dispersion = draw["alpha_g_inverse"].square().clamp_min(SMALLEST_DISPERSION)
         inputs = draw["per_cluster_mu_fg"], draw["s_g_gene_add"], draw["detection_mean_y_e"], effects, dispersion
         with torch.no_grad():
             value, gradients = self._sweep(*inputs)
-        return priors_given(REGRESSION, draw, _CPU), with_gradients(value, inputs, gradients)
+        upstream = [(each, gradient) for each, gradient in zip(inputs, gradients, strict=True) if each.requires_grad]
+        return priors_given(REGRESSION, draw, _CPU), value, upstream
 
     def _sweep(
         self, expression: Tensor, ambient: Tensor, detection: Tensor, effects: Tensor, dispersion: Tensor

@@ -7,15 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spotatlas.engine.adam import Adam
-from spotatlas.engine.block import Block, parameters_of, starting_at
-from spotatlas.engine.elbo import Draw, loss_and_gradients
+from spotatlas.engine.block import Adam, Block, parameters_of, starting_at
+from spotatlas.engine.elbo import Draw, Gradients, loss_and_gradients
 from spotatlas.engine.interface import Problem
 from spotatlas.engine.kernels.cpu_spots import CpuSpots
 from spotatlas.engine.kernels.cpu_threads import NUMBA_DEVICES
-from spotatlas.engine.kernels.gradients import with_gradients
 from spotatlas.engine.kernels.likelihood import KernelMaker, Likelihood, portable_kernel
-from spotatlas.engine.kernels.spots import ABUNDANCE, BETAS, PLACES_IN_A_ROW, Given, SpotSites
+from spotatlas.engine.kernels.spots import ABUNDANCE, BETAS, PLACES_IN_A_ROW, Given
 from spotatlas.engine.kernels.sweep import Factors, Sweep, Wanted
 from spotatlas.engine.kernels.torch_spots import TorchSpots
 from spotatlas.engine.loading import load_counts, load_spot_data
@@ -56,7 +54,7 @@ class Shard:
         self.optimiser = Adam(self.blocks[0], BETAS) if trained else None
         self.held: tuple[str, ...] = ()  # trained sites whose location stays where `start_afresh` put it
 
-        self.spots: SpotSites = (CpuSpots if device.type in NUMBA_DEVICES else TorchSpots)(self.spot_data, self.n_types)
+        self.spots = (CpuSpots if device.type in NUMBA_DEVICES else TorchSpots)(self.spot_data, self.n_types)
         self.kept = {"spots": torch.zeros(sizes["spots"], ABUNDANCE + self.n_types, 6, device=device)}
         self._rates = torch.empty(ABUNDANCE + self.n_types, device=device)
         for name, places in PLACES_IN_A_ROW.items():
@@ -96,19 +94,20 @@ class Shard:
         of the loss before it."""
         wanted = Wanted(value=with_value, genes=self.optimiser is not None)
 
-        def terms(draw: Mapping[str, Tensor]) -> tuple[Priors, Tensor]:
-            level, _, root, group_types, detection_mean = (draw[name].detach() for name in _PARENTS)
+        def terms(draw: Mapping[str, Tensor]) -> tuple[Priors, Tensor, Gradients]:
+            parents = [draw[name] for name in _PARENTS]
+            level, _, root, group_types, detection_mean = (parent.detach() for parent in parents)
             factors = _factors(self.spots.draw(noise.spots, noise.sign), draw)
             sweep = (likelihood or self.likelihood)(factors, wanted)
             self._add_abundance_terms(sweep, factors)
             given = Given(group_types, detection_mean, sweep.d_amounts, sweep.d_detection)
             own = self.spots.step(noise.spots, noise.sign, given, self._rates * rate, number, with_value=with_value)
             if not wanted.genes:
-                return {}, sweep.value + own.value
+                return {}, sweep.value + own.value, []
             d_root = sweep.d_dispersion.mul_(root).mul_(2)
             gradients = sweep.d_log_level / level, sweep.d_ambient, d_root, own.d_group_types, own.d_detection_mean
-            observed = with_gradients(sweep.value + own.value, [draw[name] for name in _PARENTS], gradients)
-            return priors_given(model.SHARED, {**draw, **self._data}, self._device), observed
+            priors = priors_given(model.SHARED, {**draw, **self._data}, self._device)
+            return priors, sweep.value + own.value, [*zip(parents, gradients, strict=True)]
 
         trained = self.optimiser.block if self.optimiser else None
         draws = [

@@ -1,4 +1,4 @@
-"""The spots' state as cpu_spot_step.py needs it, and that step on all threads."""
+"""The spots' state as cpu_spot_step.py needs it, and that step on all threads. It stands in for `TorchSpots`."""
 
 from typing import NamedTuple
 

@@ -43,9 +43,9 @@ class Likelihood:
         self._histogram_totals = slots.index_add_(0, histogram.slot, histogram.count * histogram.occurrences)
 
     def __call__(self, factors: Factors, wanted: Wanted) -> Sweep:
-        return self.completed(factors, wanted, self.table_terms)
+        return self.completed(factors, wanted, self._table_terms)
 
-    def table_terms(self, laid_out: Factors, wanted: Wanted) -> Sweep:
+    def _table_terms(self, laid_out: Factors, wanted: Wanted) -> Sweep:
         out = Sweep.zeros(laid_out)
         self.kernel.add_part(out, laid_out, self.counts.whole, wanted)
         return out

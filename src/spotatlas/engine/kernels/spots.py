@@ -5,7 +5,7 @@ and its abundance of each type. Each has six numbers: a location, a scale before
 of both.
 """
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -43,23 +43,3 @@ class SpotTerms(NamedTuple):
     value: Tensor
     d_group_types: Tensor
     d_detection_mean: Tensor
-
-
-class SpotSites(Protocol):
-    def noise(self, generator: Any) -> Any:
-        """Standard normals for all latent variables."""
-
-    def draw(self, noise: Any, sign: int) -> tuple[Tensor, Tensor]:
-        """The amounts and the detection of the draw that `sign` times `noise` gives."""
-
-    def means(self) -> tuple[Tensor, Tensor]: ...
-
-    def step(self, noise: Any, sign: int, given: Given, rates: Tensor, number: int, *, with_value: bool) -> SpotTerms:
-        """Take Adam's step that has `number` steps before it, at a rate for each place in a row."""
-
-    def is_finite(self) -> Tensor: ...
-
-    def save(self, rows: Tensor) -> None:
-        """Into spots x latent variables x 6."""
-
-    def restore(self, rows: Tensor) -> None: ...

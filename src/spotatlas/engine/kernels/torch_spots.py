@@ -18,9 +18,12 @@ class TorchSpots:
         self._state = data.expected_cells.new_zeros(6, len(data.section), ABUNDANCE + n_types)
 
     def noise(self, generator: torch.Generator) -> Tensor:
+        """Standard normals for all latent variables."""
         return torch.empty_like(self._state[0]).normal_(generator=generator)
 
     def draw(self, noise: Tensor, sign: int) -> tuple[Tensor, Tensor]:
+        """The amounts and the detection of the draw that `sign` times `noise` gives."""
+
         def values(places: slice | int) -> Tensor:
             loc, scale = self._state[0, :, places], F.softplus(self._state[1, :, places])
             return torch.addcmul(loc, scale, noise[:, places], value=sign).exp_()
@@ -34,6 +37,7 @@ class TorchSpots:
     def step(
         self, noise: Tensor, sign: int, given: Given, rates: Tensor, number: int, *, with_value: bool
     ) -> SpotTerms:
+        """Take Adam's step that has `number` steps before it, at a rate for each place in a row."""
         leaves = [tensor.detach().requires_grad_() for tensor in (*self._state[:2], *given[:2])]
         with torch.enable_grad():
             value, linearised = self._terms(leaves, noise * sign, given)
@@ -68,6 +72,7 @@ class TorchSpots:
         return self._state.sum().isfinite()
 
     def save(self, rows: Tensor) -> None:
+        """Into spots x latent variables x 6."""
         rows.copy_(self._state.permute(1, 2, 0))
 
     def restore(self, rows: Tensor) -> None:
