@@ -11,6 +11,7 @@ from tests.project import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TUTORIAL = ROOT / "docs/tutorial.md"  # it needs its own data: `make tutorial` runs it
+SCVERSE = ROOT / "docs/scverse.md"  # it needs an extra: `make test-scverse` runs it
 # Words that tell each block of shell commands from the others, and what runs it.
 RUN_BY = {
     "make demo": "make itself",
@@ -32,7 +33,8 @@ def blocks(page):
 
 
 def examples(language):
-    return [text for page in PAGES if page != TUTORIAL for found, text in blocks(page) if found == language]
+    pages = [page for page in PAGES if page not in (TUTORIAL, SCVERSE)]
+    return [text for page in pages for found, text in blocks(page) if found == language]
 
 
 def commands(words):

@@ -10,8 +10,9 @@ _HOMES = {
     "deconvolve": "spotatlas.api.deconvolution",
     "plot_sections": "spotatlas.api.section_grid",
     "to_spatialdata": "spotatlas.api.spatial_data",
+    "read_atlas": "spotatlas.api.results",
     "read_section": "spotatlas.api.results",
-    "expression_by_type": "spotatlas.api.results",
+    "expression_by_type": "spotatlas.api.expression",
 }
 __all__ = list(_HOMES)
 

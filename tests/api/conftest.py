@@ -1,16 +1,16 @@
 import pytest
 
-from tests.api.study import SECTIONS, examined, without_images
+from tests.api.study import SECTIONS, finished, without_images
 
 
 @pytest.fixture(scope="session")
 def results(tmp_path_factory):
-    return examined(tmp_path_factory.mktemp("stained"), SECTIONS)
+    return finished(tmp_path_factory.mktemp("stained"), SECTIONS)
 
 
 @pytest.fixture(scope="session")
 def unstained_results(tmp_path_factory):
-    return examined(tmp_path_factory.mktemp("unstained"), without_images(SECTIONS))
+    return finished(tmp_path_factory.mktemp("unstained"), without_images(SECTIONS))
 
 
 @pytest.fixture(params=["results", "unstained_results"])

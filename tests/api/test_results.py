@@ -3,10 +3,13 @@ import sys
 
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import sparse
 
 import spotatlas
 from benchmarks import scenarios
+from spotatlas.cli.simulate import make_section
 from spotatlas.core.errors import UserError
 from tests.api.study import NAMES, SECTIONS, TISSUE
 
@@ -53,7 +56,7 @@ def test_wrong_names_get_a_message(results, tmp_path):
         spotatlas.read_section(results, "Section10")
     with pytest.raises(UserError, match=r"atlas\.h5ad does not exist"):
         spotatlas.read_section(tmp_path, "section1")
-    with pytest.raises(UserError, match="not fitted on 'CD3D'"):
+    with pytest.raises(UserError, match="no counts of 'CD3D'"):
         spotatlas.expression_by_type(results, "section1", ["GENE1", "CD3D"])
 
 
@@ -63,6 +66,42 @@ def test_expression_by_spot_sums_to_the_pseudobulk(results):
     pseudobulk = ad.read_h5ad(results / "pseudobulk.h5ad")
     sums = [layer.sum(axis=0) for layer in by_spot.layers.values()]
     np.testing.assert_allclose(sums, pseudobulk[pseudobulk.obs["section"] == "section10", genes].X, rtol=1e-4)
+
+
+def test_a_gene_that_was_not_fitted_goes_to_the_types_that_it_follows(tmp_path):
+    section = make_section(TISSUE, 400)
+    made = np.random.default_rng(0).poisson(section.obsm["truth"].to_numpy() * [0, 3, 1, 0])
+    added = ad.AnnData(sparse.csr_matrix(np.column_stack([made.sum(axis=1), 0 * made[:, 0]])), obs=section.obs)
+    added.var_names = ["CXCL12", "SILENT"]
+    scenarios.untrained(tmp_path, TISSUE, {"A": ad.concat([section, added], axis=1, merge="first")})
+    genes = spotatlas.expression_by_type(tmp_path / "results", "A", ["GENE7", "cxcl12", "SILENT"])
+
+    assert list(genes.var["shared_by"]) == ["signatures", "spots", "spots"]
+    parts = np.array(list(genes.layers.values()))
+    np.testing.assert_allclose(parts[..., 1].sum(axis=0), made.sum(axis=1), rtol=1e-4)
+    np.testing.assert_allclose(parts[..., 1].sum(axis=1) / made.sum(), made.sum(axis=0) / made.sum(), atol=0.07)
+    assert not parts[..., 2].any()
+
+
+def test_the_atlas_has_shares_regions_and_niches_in_obs_whatever_its_order(results, tmp_path):
+    (tmp_path / "tables").symlink_to(results / "tables")
+    edited = ad.read_h5ad(results / "atlas.h5ad")[::-1].copy()
+    edited.obs["region"], edited.obs["Type 02"] = "cortex", 7
+    edited.write_h5ad(tmp_path / "atlas.h5ad")
+    atlas, plain = spotatlas.read_atlas(tmp_path)[::-1], spotatlas.read_atlas(results)
+
+    regions, niches = (pd.read_csv(results / f"tables/{name}s.csv", dtype=str)[name] for name in ("region", "niche"))
+    assert list(plain.obs["region"]) == list(atlas.obs["spotatlas_region"]) == list(regions)
+    assert list(atlas.obs["niche"]) == list(niches)
+    assert list(spotatlas.read_section(results, "section10").obs["niche"]) == list(niches[36:72])
+    assert (set(atlas.obs["region"]), set(atlas.obs["Type 02"])) == ({"cortex"}, {7})
+    np.testing.assert_array_equal(atlas.obs["Type 02 (cell type)"], plain.obsm["proportions"]["Type 02"])
+    np.testing.assert_array_equal(plain.obs["T_NK"], plain.obsm["proportions"]["T_NK"])
+    with pytest.warns(UserWarning, match="no counts"):
+        section = spotatlas.read_section(plain, "section1")
+    np.testing.assert_array_equal(section.obs["T_NK"], section.obsm["cells"]["T_NK"])
+    assert list(spotatlas.read_atlas(plain).obs) == list(plain.obs)
+    plain.write_h5ad(tmp_path / "saved again.h5ad")
 
 
 def test_an_atlas_in_memory_may_be_shuffled_and_annotated(results):

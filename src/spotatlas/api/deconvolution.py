@@ -13,9 +13,8 @@ import anndata as ad
 import pandas as pd
 
 from spotatlas.api.arguments import as_config, with_arguments
-from spotatlas.api.backdrop import Backdrop
 from spotatlas.api.in_place import refuse_taken_columns, write_into
-from spotatlas.atlas.reader import AtlasFile
+from spotatlas.api.results import read_atlas
 from spotatlas.config import parse_settings
 from spotatlas.core.errors import UserError
 from spotatlas.core.files import read_json
@@ -36,7 +35,7 @@ def deconvolve(
     reference: ad.AnnData | pd.DataFrame,
     *,
     label: str | None,
-    cells_per_spot: float,
+    cells_per_spot: float | None = None,
     section_key: str | None = None,
     threads: int | None = None,
     progress: bool = True,
@@ -54,7 +53,7 @@ def deconvolve(
     label
         The reference's obs column of cell types, or None for a table.
     cells_per_spot
-        The usual number of cells in a spot.
+        The usual number of cells in a spot. It is needed unless `nuclei_from_image=True`.
     section_key
         The obs column that names the sections. By default it is `section`; without that, all spots are one section.
     threads
@@ -195,9 +194,7 @@ def _progress_bar(title: str, is_shown: bool) -> Iterator[None]:
 
 def _read_results(run: InProcessRun) -> ad.AnnData:
     """The atlas, ready to plot, with what the workflow leaves in other files."""
-    atlas = ad.read_h5ad(run.results / "atlas.h5ad")
-    stored = AtlasFile(run.results / "atlas.h5ad")
-    atlas.uns["spatial"] = {key: Backdrop.of(stored, name).library() for name, key in stored.library_keys.items()}
+    atlas = read_atlas(run.results)
     checks = pd.DataFrame(read_json(run.results / "qc.json")["checks"]).set_index("name")
     atlas.uns["checks"] = checks[["title", "status", "reason", "advice"]].map(with_arguments)
     planned = run.planned()

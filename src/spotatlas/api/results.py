@@ -1,71 +1,107 @@
-"""Finished results, in Python."""
+"""Finished results, as AnnData objects that scanpy and squidpy can plot."""
 
 import warnings
-from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
+from anndata import AnnData, read_h5ad
 from anndata.utils import make_index_unique
 from scipy import sparse
 
 from spotatlas.api.backdrop import Backdrop
-from spotatlas.api.sources import Results, as_names, open_results
-from spotatlas.atlas.expected_counts import model_numbers, rates_of
-from spotatlas.atlas.format import abundance_key, storage_keys
+from spotatlas.api.sources import Results, open_results
+from spotatlas.atlas.format import storage_keys
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.errors import UserError
-from spotatlas.core.messages import listing
-from spotatlas.inputs.genes.names import gene_table, shown_names
+from spotatlas.inputs.genes.names import shown_names
+from spotatlas.inputs.tables.spot_table import read_spot_table
 from spotatlas.store.sections import StoredSection, safe_name
 
 COUNTS_CURE = "Give the run's results folder, with its work/sections, or run with output.counts: true."
+_PARTITIONS = {"region": "tables/regions.csv", "niche": "tables/niches.csv"}
+
+
+def read_atlas(results: Results) -> AnnData:
+    """Read all sections' estimates, ready for scanpy and squidpy.
+
+    Parameters
+    ----------
+    results
+        A run's results folder, its atlas.h5ad, or the atlas as an AnnData, which is copied.
+
+    Returns
+    -------
+    The atlas. Its `obs` also has each type's share, and `region` and `niche` if the run's tables lie beside it.
+    A section without an image has a white one. `X` is None unless the run had `output.counts`.
+
+    See Also
+    --------
+    read_section : One section, with its counts.
+
+    Examples
+    --------
+    >>> atlas = spotatlas.read_atlas("results")
+    >>> sq.pl.spatial_scatter(atlas, color=["T cells", "niche"], library_key="section")
+    """
+    stored = open_results(results)
+    atlas = results.copy() if isinstance(results, AnnData) else read_h5ad(stored.path)
+    atlas.uns["spatial"] = {key: Backdrop.of(stored, name).library() for name, key in stored.library_keys.items()}
+    shares = atlas.obsm["proportions"]
+    atlas.obs = _with_types(_with_partitions(atlas.obs, stored), shares, shares, atlas.var_names)
+    return atlas
 
 
 def read_section(results: Results, name: str) -> AnnData:
-    """One section with its counts, image and estimates, ready to plot.
+    """Read one section with its counts, image and estimates.
 
-    `results` is a run's results folder, its atlas.h5ad, or what `deconvolve` returned. `X` holds the counts, and
-    `obs` has a column of `cells` for each type. If the counts are not there, it warns and `X` is None. A section
-    without an image gets a white one.
+    Parameters
+    ----------
+    results
+        A run's results folder, its atlas.h5ad, or the atlas as an AnnData.
+    name
+        The section's name.
+
+    Returns
+    -------
+    The section's rows of the atlas, with the counts in `X`. Its `obs` also has each type's number of cells, and
+    `region` and `niche` if the run's tables lie beside the atlas. A section without an image has a white one.
+
+    Warns
+    -----
+    UserWarning
+        If the counts are not there. `X` is then None.
+
+    Examples
+    --------
+    >>> section = spotatlas.read_section("results", "section1")
+    >>> sc.pl.spatial(section, color=["T cells", "CD3D"])
     """
     atlas = open_results(results)
     section = section_of(atlas, name)
+    section.obs = _with_partitions(section.obs, atlas)
     if section.X is None:
         message = f"{atlas.path} has no counts for '{name}', so only its estimates were read. {COUNTS_CURE}"
         warnings.warn(message, stacklevel=2)
     return section
 
 
-def expression_by_type(results: Results, name: str, genes: str | Iterable[str]) -> AnnData:
-    """One section's counts of some genes, with a layer for each cell type that holds its expected part of them.
+def _with_partitions(obs: pd.DataFrame, atlas: AtlasFile) -> pd.DataFrame:
+    """A column of the user's own keeps its name."""
+    spots = pd.MultiIndex.from_frame(obs[["section", "barcode"]].astype(str))
+    for name, file in _PARTITIONS.items():
+        if atlas.path.is_file() and (path := atlas.path.parent / file).is_file():
+            labels = read_spot_table(path, name).set_index(["section", "barcode"])[name]
+            in_order = sorted(labels.unique(), key=lambda number: (len(number), number))
+            column = pd.Categorical(labels.reindex(spots), in_order)
+            obs = obs.assign(**{f"spotatlas_{name}" if name in obs else name: column})
+    return obs
 
-    Genes are symbols or Ensembl IDs that the model was fitted on. What the layers leave of `X` is background.
-    """
-    atlas, genes = open_results(results), as_names(genes, "genes")
-    section, rows = section_of(atlas, name), atlas.rows(name)
-    if section.X is None:
-        raise UserError(f"{atlas.path} has no counts for '{name}', and it is they that are shared out. {COUNTS_CURE}")
-    numbers, abundance = (
-        model_numbers(atlas.models, atlas.obs["chunk"])[rows],
-        atlas.values(abundance_key("means"), rows),
-    )
-    fitted = gene_table(atlas.models[numbers[0]].genes)
-    columns = _find(gene_table(genes), fitted)
-    stored = _find(fitted.iloc[columns], pd.DataFrame({"symbol": section.var_names, "id": section.var["gene_ids"]}))
-    if unknown := [gene for gene, *found in zip(genes, columns, stored, strict=True) if -1 in found]:
-        raise UserError(f"The model of '{name}' was not fitted on {listing(unknown)}. The atlas's var lists its genes.")
 
-    section = section[:, stored].copy()
-    counts, layers = section.X.toarray(), np.zeros((len(atlas.cell_types), *section.shape), np.float32)
-    if (counts % 1).any():
-        raise UserError(f"X of {atlas.path} no longer holds counts. Give the atlas as it was before it was normalised.")
-    for number in np.unique(numbers):
-        rates, own = rates_of(atlas.models[number], atlas.signatures), numbers == number
-        parts = abundance[own].T[:, :, None] * rates.profiles[:, None, columns]
-        layers[:, own] = counts[own] * parts / (parts.sum(axis=0) + rates.background[name][columns])
-    section.layers = dict(zip(storage_keys(atlas.cell_types), layers, strict=True))
-    return section
+def _with_types(obs: pd.DataFrame, by_type: pd.DataFrame, shares: pd.DataFrame, genes: pd.Index) -> pd.DataFrame:
+    """They replace the `shares` of an earlier call. scanpy cannot plot a name that a gene or another column has too."""
+    obs = obs.drop(columns=[name for name in shares if name in obs and obs[name].equals(shares[name])])
+    renamed = by_type.rename(columns=lambda name: f"{name} (cell type)" if name in obs or name in genes else name)
+    return obs.drop(columns=renamed.columns, errors="ignore").join(renamed)
 
 
 def section_of(atlas: AtlasFile, name: str) -> AnnData:
@@ -81,7 +117,7 @@ def section_of(atlas: AtlasFile, name: str) -> AnnData:
         "spatial": {atlas.library_keys[name]: Backdrop.of(atlas, name).library()},
         "spotatlas": {key: atlas.read(f"uns/spotatlas/{key}") for key in ("format_version", "cell_types", "versions")},
     }
-    obs = obs.join(obsm["cells"], rsuffix=" (cell type)")
+    obs = _with_types(obs, obsm["cells"], obsm["proportions"], var.index)
     return AnnData(counts, obs=obs, var=var.copy(), uns=uns, obsm={"spatial": coordinates, **obsm})
 
 
@@ -108,13 +144,3 @@ def _fitted_counts(atlas: AtlasFile, rows: slice) -> tuple[sparse.csr_matrix | N
     if counts is None or used not in var:
         return counts, var
     return counts[:, var[used].to_numpy()], var[var[used]]
-
-
-def _find(wanted: pd.DataFrame, known: pd.DataFrame) -> list[int]:
-    """Positions in `known`, or -1: by ID, else by symbol, else by symbol in any case."""
-    ids, symbols = ({name: i for i, name in enumerate(known[key]) if name} for key in ("id", "symbol"))
-    any_case = {name.upper(): i for name, i in symbols.items()}
-    return [
-        ids.get(gene_id, symbols.get(symbol, any_case.get(symbol.upper(), -1)))
-        for symbol, gene_id in zip(wanted["symbol"], wanted["id"], strict=True)
-    ]

@@ -38,11 +38,36 @@ def plot_sections(
     panel_inches: float = 1.6,
     pitch_um: float | None = None,
 ) -> Figure:
-    """A row for each section and a column for each of `color`, which names cell types or columns of `obs`.
+    """Draw a row for each section and a column for each type, with one colour scale for a whole column.
 
-    A column has one scale for all its sections: from 0 to the 99th percentile of their spots, or to `vmax`. `value` is
-    `proportions` or `cells`. The sections of a single colour are wrapped into a grid. Visium and Visium HD sections get
-    a scale bar, and others do with `pitch_um`, the distance between the centres of neighbouring spots.
+    Parameters
+    ----------
+    results
+        A run's results folder, its atlas.h5ad, or the atlas as an AnnData.
+    color
+        Cell types, or columns of `obs`. With a single one, the sections are wrapped into a grid.
+    sections
+        In the order to draw them. By default, all.
+    value
+        `proportions` or `cells`.
+    stain
+        Whether to draw the image behind the spots, where a section has one.
+    vmax
+        The top of every type's scale. By default, each type's 99th percentile over the spots shown.
+    cmap
+        The name of a matplotlib colour map.
+    panel_inches
+        The width of a panel.
+    pitch_um
+        The micrometres between the centres of neighbouring spots, for the scale bars. Visium and Visium HD need none.
+
+    Returns
+    -------
+    The figure, whose `savefig` writes it.
+
+    Examples
+    --------
+    >>> spotatlas.plot_sections("results", ["T cells", "B cells"]).savefig("figure.pdf", dpi=300)
     """
     import matplotlib.pyplot as plt  # it picks a backend, which other users of the package do without
 

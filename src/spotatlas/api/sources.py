@@ -17,7 +17,7 @@ from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.errors import UserError
 
 Results: TypeAlias = str | Path | AnnData
-_OBSM = {"spatial", "proportions", "cells", "presence", *INTERVAL_KEYS, *map(abundance_key, SUMMARIES)}
+_OBSM = {"spatial", "proportions", "cells", "presence", "unknown", *INTERVAL_KEYS, *map(abundance_key, SUMMARIES)}
 
 
 def open_results(results: Results) -> AtlasFile:

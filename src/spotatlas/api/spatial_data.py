@@ -23,9 +23,23 @@ _IMAGE, _IMAGE_PIXELS = "_lowres_image", "_downscaled_lowres"  # what follows a 
 
 
 def to_spatialdata(results: Results, sections: str | Iterable[str] | None = None) -> "SpatialData":
-    """Each section's spots and image in a coordinate system of its name, and one table of all spots.
+    """Convert the results to a SpatialData object. This needs the extra `spatialdata`.
 
-    The table holds the counts of the genes that all these sections have, and a column of `cells` for each type.
+    Parameters
+    ----------
+    results
+        A run's results folder, its atlas.h5ad, or the atlas as an AnnData.
+    sections
+        The sections to take. By default, all.
+
+    Returns
+    -------
+    Each section's spots and image in a coordinate system of its name, and one table of all spots. The table holds the
+    counts of the genes that all these sections have, and each type's number of cells.
+
+    Examples
+    --------
+    >>> spotatlas.to_spatialdata("results", "section1").write("section1.zarr")
     """
     if not find_spec("spatialdata"):
         raise UserError('to_spatialdata needs the package spatialdata. In the clone, run: pip install ".[spatialdata]"')
