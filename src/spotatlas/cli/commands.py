@@ -26,6 +26,13 @@ def _demo(_: argparse.Namespace) -> None:
     print("The simulated sections and reference are in demo/. Now: snakemake --cores all")
 
 
+def _tutorial(_: argparse.Namespace) -> None:
+    from spotatlas.cli.tutorial import write_tutorial_data
+
+    write_tutorial_data(Path("data"))
+    print("The tutorial's spots are in data/spatial.h5ad, and its reference is data/reference.h5ad.")
+
+
 def _doctor(arguments: argparse.Namespace) -> None:
     from spotatlas.cli.doctor import examine
 
@@ -46,6 +53,7 @@ def main(argv: list[str] | None = None) -> None:
     init.add_argument("--runs", type=Path, help="fill in the sample sheet from this folder of Space Ranger runs")
     init.set_defaults(run=_init)
     commands.add_parser("demo", help="write the simulated data that a new project names").set_defaults(run=_demo)
+    commands.add_parser("tutorial", help="download the tutorial's data into data/").set_defaults(run=_tutorial)
     doctor = commands.add_parser("doctor", help="check versions, the config, and that Slurm takes the jobs")
     doctor.add_argument("--gpu", action="store_true", help="also send one short job that tries all that a fit needs")
     doctor.add_argument("--profile", help="the profile to send it through (default: slurm-gpu, or else local-gpu)")
