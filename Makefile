@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --dist loadgroup
 
-.PHONY: demo test test-quick test-install test-r test-spatialdata tutorial lint lint-js venv generate bench bench-large bench-accuracy bench-gpu bench-statistics
+.PHONY: demo test test-quick test-install test-r test-spatialdata test-scverse tutorial lint lint-js venv generate bench bench-large bench-accuracy bench-gpu bench-statistics
 
 demo: venv
 	$(BIN)/spotatlas demo
@@ -35,9 +35,16 @@ test-spatialdata: .venv-spatialdata/installed
 	.venv-spatialdata/bin/pip install --editable ".[spatialdata]" pytest
 	touch $@
 
-# DATA is the folder with the two files that docs/tutorial.md describes.
+test-scverse: .venv-scverse/installed
+	.venv-scverse/bin/pytest tests/api/with_scverse.py
+
+.venv-scverse/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-scverse
+	.venv-scverse/bin/pip install --editable ".[scverse]" pytest
+	touch $@
+
+# It downloads the data, unless DATA names a folder that `spotatlas tutorial` has filled.
 tutorial: venv
-	$(if $(DATA),,$(error Name the folder of the data: make tutorial DATA=/path/to/data))
 	TUTORIAL_DATA="$(DATA)" $(BIN)/pytest --capture no tests/api/with_tutorial_data.py
 
 lint: venv lint-js
@@ -78,6 +85,7 @@ bench: venv .venv-peers/installed
 	$(BIN)/python -m benchmarks.regression
 
 bench-large: venv
+	$(BIN)/python -m benchmarks.nuclei speed
 	$(BIN)/python -m benchmarks.scale --memory-gb 12
 	$(BIN)/python -m benchmarks.large hd
 	$(BIN)/python -m benchmarks.large million --priors cell2location --memory-gb 22
@@ -85,6 +93,7 @@ bench-large: venv
 bench-accuracy: venv .venv-peers/installed
 	$(BIN)/python -m benchmarks.accuracy --peers .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.order
+	$(BIN)/python -m benchmarks.nuclei accuracy
 
 bench-statistics: venv
 	$(BIN)/python -m benchmarks.calibration

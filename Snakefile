@@ -17,6 +17,7 @@ if Path("config/config.yaml").exists():
 include: "rules/common.smk"
 include: "rules/resources.smk"
 include: "rules/inputs.smk"
+include: "rules/nuclei.smk"
 include: "rules/plan.smk"
 include: "rules/train.smk"
 include: "rules/merge.smk"
@@ -42,6 +43,7 @@ rule all:
         "results/methods.txt",
         "results/plan.txt",
         "results/dropped_spots.csv",
+        ["results/tables/nuclei.csv"] if settings.nuclei.from_image else [],
 
 
 rule atlas:

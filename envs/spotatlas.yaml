@@ -22,6 +22,7 @@ dependencies:
       - pyarrow==27.0.0
       - pydantic==2.14.4
       - pyro-ppl==1.9.1
+      - pyvips[binary]==3.2.0
       - pyyaml==6.0.5
       - rdata==1.1.0
       - scanpy==1.11.5

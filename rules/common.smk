@@ -22,6 +22,7 @@ requests = Requests(settings, in_job=workflow.remote_exec)
 adapt_execution(workflow, requests)
 
 SUMMARY = ["results/work/reference_summary.npz"] if settings.uses_cells else []
+COUNTED = ["results/work/nuclei.json"] if settings.nuclei.from_image else []
 HELD_OUT = ["results/work/held_out_cells.npz"] if settings.uses_cells else []
 
 # What the stages after the plan read.

@@ -6,6 +6,7 @@ checkpoint plan_chunks:
         again_if(is_damaged, "results/plan.json", "results/work/selection.npz"),
         sections="results/work/sections/index.json",
         summary=SUMMARY,
+        counted=COUNTED,
     output:
         plan="results/plan.json",
         selection="results/work/selection.npz",

@@ -6,6 +6,7 @@ rule report:
         list(rules.analyse.output),
         atlas="results/atlas.h5ad",
         **PLANNED,
+        nuclei=COUNTED,
         qc="results/qc.json",
         answers="results/work/answers.json",
         spot_answers="results/work/spot_answers.npz",

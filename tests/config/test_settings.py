@@ -70,7 +70,8 @@ def test_the_conda_environment_pins_what_the_package_allows():
 
     needed = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
     pins = dict(
-        pin.split("==") for pin in yaml.safe_load((ROOT / "envs/spotatlas.yaml").read_text())["dependencies"][-1]["pip"]
+        pin.replace("[binary]", "").split("==")
+        for pin in yaml.safe_load((ROOT / "envs/spotatlas.yaml").read_text())["dependencies"][-1]["pip"]
     )
     for requirement in needed:
         if not requirement.name.startswith(("snakemake", "packaging")):  # the launcher's own

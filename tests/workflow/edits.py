@@ -256,4 +256,7 @@ MAY_TRAIN = {
 )
 
 # Tested elsewhere, as this project cannot show them.
-OTHER_KEYS = {"mapping.gpus"}  # another number of ranks draws other noise, and is no reason to train again
+OTHER_KEYS = {
+    "mapping.gpus",  # another number of ranks draws other noise, and is no reason to train again
+    "nuclei.from_image",  # its sections have no nuclei in their images
+}

@@ -26,8 +26,9 @@ class Pilot(Group):
 class MappingModel(Group):
     """The keys of `mapping` that the plan is made from."""
 
-    cells_per_spot: Number = Field(gt=0)
-    """The mean number of cells in a spot. Count nuclei in 10 to 20 spots of the histology image."""
+    cells_per_spot: Number | None = Field(default=None, gt=0)
+    """The mean number of cells in a spot: count nuclei in 10 to 20 spots of the histology image. It is needed unless
+    `nuclei.from_image` counts them for you."""
     detection_alpha: Number = Field(default=20, gt=0)
     """How even RNA detection is within a section: 20 allows much technical variation, 200 little."""
     priors: Annotated[Literal["cell2location", "tuned"], ANY_CASE] = "cell2location"
@@ -46,7 +47,7 @@ class MappingModel(Group):
     extend: str | None = None
     """A copy of a finished run's atlas.h5ad. Its sections keep their numbers, and only the others are fitted."""
 
-    def of_assay(self, assay: str) -> tuple[float, float]:
+    def of_assay(self, assay: str) -> tuple[float | None, float]:
         """`cells_per_spot` and `detection_alpha` for one assay."""
         own = self.assays.get(assay, AssayPriors())
         return own.cells_per_spot or self.cells_per_spot, own.detection_alpha or self.detection_alpha
@@ -59,6 +60,9 @@ class Mapping(MappingModel):
 
 
 class Nuclei(Group):
+    from_image: bool = False
+    """Count the nuclei of each spot in its section's H&E image: the sheet's `image_path`, or else Space Ranger's hires
+    image."""
     path: str | None = None
     """A table of counted nuclei, with the columns `section`, `barcode` and `count`, for some or all spots."""
     column: str | None = None
@@ -68,9 +72,14 @@ class Nuclei(Group):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if self.path and self.column:
-            raise ValueError("Both 'path' and 'column' are set. Keep one.")
+        if len(self.sources) > 1:
+            raise ValueError(f"Both '{self.sources[0]}' and '{self.sources[1]}' are set. Keep one.")
         return self
+
+    @property
+    def sources(self) -> list[str]:
+        """The keys that are set, of those that give counts."""
+        return [key for key in ("from_image", "path", "column") if getattr(self, key)]
 
 
 class Chunking(Group):

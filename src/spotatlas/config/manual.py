@@ -14,9 +14,10 @@ _INTRODUCTION = """\
 
 <!-- `make generate` writes this page from src/spotatlas/config/. -->
 
-config/config.yaml need hold only `mapping.cells_per_spot`, and `reference.path` or `reference.signatures`. In the
-tables, `mapping.engine` means the key `engine`, indented under `mapping:`. Paths start from the folder where
-snakemake runs. An unknown key is an error. [Inputs](inputs.md) describes the sample sheet.
+config/config.yaml need hold only `mapping.cells_per_spot` or `nuclei.from_image`, and `reference.path` or
+`reference.signatures`. In the tables, `mapping.engine` means the key `engine`, indented under `mapping:`.
+Paths start from the folder where snakemake runs. An unknown key is an error. [Inputs](inputs.md) describes the sample
+sheet.
 """
 
 

@@ -42,11 +42,20 @@ class Settings(Group):
     """Seeds the split into chunks and every fit."""
 
     @model_validator(mode="after")
+    def _has_cell_numbers(self) -> Self:
+        if not (self.mapping.cells_per_spot or self.nuclei.from_image):
+            raise ValueError(
+                "mapping.cells_per_spot is not set. Give the mean number of nuclei in a spot, or set nuclei.from_image "
+                "to true to have them counted in the H&E image."
+            )
+        return self
+
+    @model_validator(mode="after")
     def _engine_can_do_it(self) -> Self:
         fused_only = {
             "mapping.gpus above 1": self.mapping.gpus > 1,
             "mapping.extend": self.mapping.extend,
-            "nuclei": self.nuclei.path or self.nuclei.column,
+            "nuclei": self.nuclei.sources,
         }
         if self.mapping.engine != "fused" and (asked := [name for name, value in fused_only.items() if value]):
             raise ValueError(

@@ -16,12 +16,13 @@ from spotatlas.core.logs import log
 from spotatlas.core.messages import choices
 from spotatlas.core.stage import stage
 from spotatlas.inputs.genes.matching import GeneMatch, match_genes
+from spotatlas.nuclei.record import ImageNuclei, SectionNuclei
 from spotatlas.plan import costs
 from spotatlas.plan.budget import Budget, fewest_chunks
 from spotatlas.plan.chunks import assign_chunks, assign_seams
 from spotatlas.plan.extension import extension_warnings, finished_chunks, match_finished_genes, refuse_new_priors
 from spotatlas.plan.fingerprints import add_fingerprints
-from spotatlas.plan.nuclei import match_nuclei
+from spotatlas.plan.nuclei import match_nuclei, mean_nuclei
 from spotatlas.plan.plausibility import plausibility_warnings
 from spotatlas.plan.reference_overview import ReferenceOverview
 from spotatlas.plan.schema import Assay, Chunk, Device, Plan
@@ -38,6 +39,7 @@ def plan_chunks(
     *,
     sections: Path,
     summary: list[Path],
+    counted: list[Path],
     plan: Path,
     selection: Path,
     dropped: Path,
@@ -53,7 +55,7 @@ def plan_chunks(
     budget: Budget,
     replaces_earlier_model: bool,
 ) -> None:
-    """`summary` holds the reference's, unless the signatures are given."""
+    """`summary` holds the reference's, unless the signatures are given, and `counted` the images' nuclei, if any."""
     extended = AtlasFile(mapping.extend) if mapping.extend else None
     if extended:
         refuse_new_priors(extended, by_section(sheet))
@@ -63,7 +65,10 @@ def plan_chunks(
     else:
         overview = ReferenceOverview.of_cells(summary[0], reference, genes, seed=seed)
     store = SectionStore(sections)
-    request = _Request(by_section(sheet), section_key, genes, min_counts, mapping, nuclei, chunking, seed, budget)
+    in_images = ImageNuclei.load(counted[0]).sections if counted else {}
+    request = _Request(
+        by_section(sheet), section_key, genes, min_counts, mapping, nuclei, in_images, chunking, seed, budget
+    )
     made, chosen = _make_plan(request, store, overview, extended)
     made.replaces_earlier_model = replaces_earlier_model
     add_fingerprints(made, chosen, overview, extended)
@@ -82,6 +87,7 @@ class _Request:
     min_counts: int
     mapping: MappingModel
     nuclei: Nuclei
+    in_images: dict[str, SectionNuclei]
     chunking: Chunking
     seed: int
     budget: Budget
@@ -120,6 +126,7 @@ def _make_plan(
             own = [_chunk(chunk, name, spots, whole, budget.device, request) for chunk in names[:-1]]
         shares = len(own) > 1 and request.chunking.globals == "shared" and request.mapping.engine == "fused"
         priors, (cells, alpha) = request.mapping.priors, request.mapping.of_assay(name)
+        cells = cells or mean_nuclei(request.in_images, spots, request.sheet["cells_per_spot"])
         if extended and (earlier := extended.model_of(name)):
             cells, alpha = earlier.priors["cells_per_spot"], earlier.priors["detection_alpha"]
             priors = earlier.training.priors
@@ -149,7 +156,7 @@ def _make_plan(
         dropped.append(found.dropped)
 
     spots = pd.concat(kept).astype({"section": pd.CategoricalDtype(store.names)}).sort_values(["section", "row"])
-    spots["nuclei"], nuclei_warnings = match_nuclei(request.nuclei, spots, store)
+    spots["nuclei"], nuclei_warnings = match_nuclei(request.nuclei, request.in_images, spots, store)
     selection = Selection(
         spots.reset_index(drop=True),
         pd.concat(dropped, ignore_index=True),

@@ -8,14 +8,19 @@ from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices, counted, listing
 from spotatlas.core.numbers import is_given, read_numbers
 from spotatlas.inputs.tables.spot_table import read_spot_table
+from spotatlas.nuclei.record import SectionNuclei
 from spotatlas.store.sections import SectionStore
 
 _KEY = ["section", "barcode"]
 MOST_NUCLEI = 10_000
 
 
-def match_nuclei(settings: Nuclei, spots: pd.DataFrame, store: SectionStore) -> tuple[np.ndarray, list[str]]:
+def match_nuclei(
+    settings: Nuclei, in_images: dict[str, SectionNuclei], spots: pd.DataFrame, store: SectionStore
+) -> tuple[np.ndarray, list[str]]:
     """Each spot's count, NaN where there is none, and warnings."""
+    if settings.from_image:
+        return _from_images(in_images, spots), [each for section in in_images.values() for each in section.warnings]
     if settings.path:
         source, table = settings.path, read_spot_table(settings.path, "count")
     elif settings.column:
@@ -38,6 +43,27 @@ def match_nuclei(settings: Nuclei, spots: pd.DataFrame, store: SectionStore) -> 
         f"{_names(counts.index[~counts.index.isin(ours)][:1])}."
     )
     return matched, [unused] if n_unmatched else []
+
+
+def mean_nuclei(in_images: dict[str, SectionNuclei], spots: pd.DataFrame, stated: pd.Series) -> float:
+    """What stands in for `mapping.cells_per_spot`. A spot that was not counted has its section's `stated` number."""
+    cells = pd.Series(_from_images(in_images, spots)).fillna(
+        pd.Series(stated.reindex(spots["section"]).to_numpy(float))
+    )
+    if not cells.mean() > 0:
+        raise UserError(
+            f"No nuclei were found in the spots that are kept of {listing(spots['section'].unique())}. Set "
+            "nuclei.from_image to false, and give mapping.cells_per_spot."
+        )
+    return float(f"{cells.mean():.3g}")
+
+
+def _from_images(in_images: dict[str, SectionNuclei], spots: pd.DataFrame) -> np.ndarray:
+    counts, rows = np.full(len(spots), np.nan), spots["row"].to_numpy()
+    for name, own in spots.groupby("section", observed=True).indices.items():
+        if name in in_images:
+            counts[own] = np.array(in_images[name].counts, float)[rows[own]]
+    return counts
 
 
 def _with_suffix_one(table: pd.DataFrame, ours: pd.MultiIndex) -> pd.DataFrame:

@@ -29,6 +29,7 @@ from spotatlas.report.gene_counts import GeneCounts
 from spotatlas.report.links import CheckLinks, map_link, sections_of
 from spotatlas.report.maps import Maps
 from spotatlas.report.methods import write_methods
+from spotatlas.report.nuclei import counted_sections
 from spotatlas.report.overview import Overview
 from spotatlas.report.privacy import folder_hider
 from spotatlas.report.shares import Shares, StoredShares
@@ -48,6 +49,7 @@ def report(
     qc: Path,
     answers: Path,
     spot_answers: Path,
+    nuclei: list[Path],
     page: Path,
     methods: Path,
     analysis: Analysis,
@@ -81,6 +83,7 @@ def report(
         "types": merged.cell_types,
         "answers": found,
         "overview": overview,
+        "nuclei": counted_sections(nuclei),
         "gene_groups": gene_groups,
         "links": CheckLinks(list(merged.sections), merged.cell_types, gene_groups, bool(overview.unknown)),
         "statistics": statistics(found, merged.cell_types, analysis.false_discovery_rate),

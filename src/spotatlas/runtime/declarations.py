@@ -8,7 +8,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from spotatlas.config import Settings
-from spotatlas.config.sheet import SheetColumns, read_sheet
+from spotatlas.config.sheet import SheetColumns, by_section, read_sheet
 from spotatlas.core.errors import UserError
 from spotatlas.core.units import GIB
 from spotatlas.inputs.platforms.spaceranger_files import layouts
@@ -49,6 +49,10 @@ class UserFiles:
         self.extended = _existing(settings.mapping.extend)
         self.signatures = self.extended or _existing(settings.reference.signatures)
         self.nuclei = _existing(settings.nuclei.path)
+        described_sections = by_section(self.sheet)
+        self.images: dict[str, str] = {name: path for name, path in described_sections["image_path"].items() if path}
+        self.image_files = _existing(*dict.fromkeys(self.images.values()))
+        self.stated: list[str] = list(described_sections["cells_per_spot"].dropna().index)
 
     def reference_gib(self) -> float:
         """About what it would take as an .h5ad file. The other formats are compressed."""

@@ -13,6 +13,7 @@ from spotatlas.fitting.train import fit_chunk, fit_globals
 from spotatlas.inputs.reference.summary import check_reference
 from spotatlas.inputs.sections.ingest import ingest
 from spotatlas.merge.assemble import merge
+from spotatlas.nuclei.counting import count_nuclei
 from spotatlas.plan.build import plan_chunks
 from spotatlas.plan.schema import Plan
 from spotatlas.qc.examine import examine
@@ -28,6 +29,7 @@ class InProcessRun:
         self.settings, self.results, self._work, self._given = settings, results, results / "work", UserFiles(settings)
         self._summary = [self._work / "reference_summary.npz"] if self.settings.uses_cells else []
         self._held_out = [self._work / "held_out_cells.npz"] if self.settings.uses_cells else []
+        self._counted = [self._work / "nuclei.json"] if self.settings.nuclei.from_image else []
         self._plan, self._sections = results / "plan.json", self._work / "sections/index.json"
         self._atlas, self._checkpoints = results / "atlas.h5ad", self._work / "checkpoints"
         self._planned = {
@@ -76,7 +78,17 @@ class InProcessRun:
                 reference=settings.reference,
                 genes=settings.genes,
             )
+        if settings.nuclei.from_image:
+            count_nuclei(
+                sections=self._sections,
+                table=self.results / "tables/nuclei.csv",
+                found=self._counted[0],
+                images=given.images,
+                stated=given.stated,
+                pitch_um=settings.spots.pitch_um,
+            )
         plan_chunks(
+            counted=self._counted,
             sections=self._sections,
             summary=self._summary,
             plan=self._plan,
@@ -214,6 +226,7 @@ class InProcessRun:
             answers=self._work / "answers.json",
             spot_answers=self._work / "spot_answers.npz",
             unexplained=self._work / "unexplained.npy",
+            nuclei=self._counted,
             page=self.results / "report.html",
             methods=self.results / "methods.txt",
             shown=self.settings.report,

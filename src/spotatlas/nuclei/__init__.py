@@ -1,0 +1,1 @@
+"""Nuclei counted in each section's H&E image."""
