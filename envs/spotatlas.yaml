@@ -6,6 +6,7 @@ dependencies:
   - pip
   - pip:
       - anndata==0.12.19
+      - backports.zstd==1.9.0
       - cell2location==0.1.5
       - filelock==4.7.0
       - h5py==3.16.0
@@ -33,3 +34,4 @@ dependencies:
       - threadpoolctl==3.8.0
       - torch==2.13.0
       - tqdm==4.70.2
+      - zarr==3.1.6

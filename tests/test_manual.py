@@ -2,7 +2,7 @@ import re
 
 import yaml
 
-from spotatlas.config import parse_settings
+from spotatlas.config import Settings
 from tests.manual import PAGES, RUN_BY, commands, examples
 from tests.project import ROOT, merged
 
@@ -16,7 +16,7 @@ def test_every_block_of_commands_is_run_by_a_test():
 def test_every_piece_of_config_is_valid():
     shipped = yaml.safe_load((ROOT / "config/config.yaml").read_text())
     for example in examples("yaml"):
-        assert parse_settings(merged(shipped, yaml.safe_load(example))) != parse_settings(shipped)
+        assert Settings(**merged(shipped, yaml.safe_load(example))) != Settings(**shipped)
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

@@ -181,6 +181,7 @@ def hold_still(job):
 def ordeal(planned, tmp_path_factory):
     """One fit in a hidden partition runs out of memory, then out of time, is pre-empted, and loses its Snakemake."""
     project = planned.copy(tmp_path_factory.mktemp("ordeal"))
+    project.add_section("B", 10_000)  # so that the fit lasts beyond its first checkpoint
     project.configure(mapping={"priors": "cell2location"}).run("results/signatures.csv")
     understate_memory(project.configure(cluster=TWO_ACCOUNTS | {"gpu_partition": "scavenge"}))
     commands_folder = tmp_path_factory.mktemp("bin")

@@ -13,8 +13,9 @@ import subprocess
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 from unittest.mock import patch
@@ -62,14 +63,12 @@ def forking_scripts(workflow: Any) -> Iterator[None]:
             yield
     finally:
         for server in servers:
-            server.kill()
             server.wait()
 
 
 def _serve() -> tuple[dict[str, Any], int]:
     """It returns only in a fork, with that one's request and the pipe for its answers."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that no one has to wait for a job
     requests, imports = socket.socket(fileno=0), sys.argv[1:]
     for name in _FOR_EVERY_JOB:
         import_module(name)
@@ -77,13 +76,18 @@ def _serve() -> tuple[dict[str, Any], int]:
         while imports and not select.select([requests], [], [], 0)[0]:
             import_module(imports.pop(0))
         request, pipes, *_ = socket.recv_fds(requests, 2**16, 1)
-        if not request:  # Snakemake is gone
+        with suppress(ChildProcessError):  # collect the jobs that have ended, and at last all
+            while os.waitpid(-1, os.WNOHANG if request else 0)[0]:
+                pass
+        if not request:  # the run is over
             os._exit(0)
-        if not os.fork():
+        # Python warns of other threads. They are the libraries' idle pools, which are made anew in a fork.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            is_job = os.fork() == 0
+        if is_job:
             requests.close()
             os.open(os.devnull, os.O_RDONLY)  # as the new stdin
             signal.signal(signal.SIGINT, signal.default_int_handler)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             return json.loads(request), pipes[0]
         os.close(pipes[0])
 
@@ -99,7 +103,9 @@ def _run(request: dict[str, Any], answers: int) -> None:
         runpy.run_path(request["file"], run_name="__main__")
     except KeyboardInterrupt:
         sys.exit(1)
+    print(end="", flush=True)
     os.write(answers, b"finished\n")
+    os._exit(0)  # taking the libraries apart would cost the next job time
 
 
 if __name__ == "__main__":
