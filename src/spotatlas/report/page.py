@@ -119,7 +119,7 @@ def report(
 
 def _with_design(qc: dict[str, Any], design: dict[str, Any], hide_folders: Callable[[str], str]) -> dict[str, Any]:
     """The design is judged here, so that a change to it does not repeat the checks' pass over the counts."""
-    checks = [
+    checks: list[dict[str, Any]] = [
         check | {key: hide_folders(check[key]) for key in ("reason", "advice")}
         for check in (*qc["checks"], asdict(check_design(design)))
     ]

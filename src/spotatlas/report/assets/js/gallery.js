@@ -63,7 +63,7 @@ function showLayer() {
 function arrange() {
   const number = (section, missing) => shown.layer.summary(section)?.[0] ?? missing;
   const order = new Map([
-    ["highest", (a, b) => number(b, -1) - number(a, -1)],
+    ["highest", (a, b) => number(b, -Number.MAX_VALUE) - number(a, -Number.MAX_VALUE)],
     ["lowest", (a, b) => number(a, Number.MAX_VALUE) - number(b, Number.MAX_VALUE)],
     ["worst", (a, b) => a.rank - b.rank],
     ["name", (a, b) => a.name.localeCompare(b.name, "en", { numeric: true })],
