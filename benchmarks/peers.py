@@ -2,22 +2,33 @@
 
 import argparse
 import os
+from functools import partial
 from pathlib import Path
 
 import anndata as ad
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import sparse, stats
 
 
-def flashdeconv(spots: ad.AnnData, cells: ad.AnnData) -> pd.DataFrame:
-    """Without its smoothing over neighbours, which no other method here has."""
+def flashdeconv(spots: ad.AnnData, cells: ad.AnnData, **options: float) -> pd.DataFrame:
     from flashdeconv import FlashDeconv
 
     members = pd.get_dummies(cells.obs["cell_type"], dtype=float)
     means = (members / members.sum()).to_numpy().T @ cells.X
-    found = FlashDeconv(lambda_spatial=0).fit_transform(spots.X, means, spots.obsm["spatial"])
+    found = FlashDeconv(**options).fit_transform(spots.X, means, spots.obsm["spatial"])
     return pd.DataFrame(found, spots.obs_names, members.columns)
+
+
+def read_cells(folder: Path) -> ad.AnnData:
+    """Where there are only signatures, each type gets two cells that are so deep that rounding loses nothing."""
+    if (folder / "reference.h5ad").exists():
+        return ad.read_h5ad(folder / "reference.h5ad")
+    signatures = pd.read_csv(folder / "signatures.csv", index_col=0)
+    types = signatures.columns.repeat(2)
+    counts = (signatures[types].T * 1e6 / signatures.sum().mean()).round().to_numpy(np.float32)
+    obs = pd.DataFrame({"cell_type": types}).rename(index=str)
+    return ad.AnnData(sparse.csr_matrix(counts), obs, pd.DataFrame(index=signatures.index))
 
 
 def rctd(spots: ad.AnnData, cells: ad.AnnData) -> pd.DataFrame:
@@ -52,8 +63,8 @@ def build_rctd_tables(path: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder. Tables that are there already are kept")
-    parser.add_argument("data", type=Path, nargs="+", help="folders with spatial.h5ad and reference.h5ad")
-    methods = {"RCTD": rctd, "FlashDeconv": flashdeconv}
+    parser.add_argument("data", type=Path, nargs="+", help="folders with spatial.h5ad, and cells or signatures")
+    methods = {"RCTD": rctd, "FlashDeconv": partial(flashdeconv, lambda_spatial=0), "FlashDeconv_smoothed": flashdeconv}
     parser.add_argument("--methods", nargs="*", choices=methods, default=list(methods))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
@@ -62,7 +73,7 @@ if __name__ == "__main__":
         if not tables.exists():
             build_rctd_tables(tables)
     for folder in options.data:
-        both = [ad.read_h5ad(folder / f"{name}.h5ad") for name in ("spatial", "reference")]
+        both = ad.read_h5ad(folder / "spatial.h5ad"), read_cells(folder)
         genes = both[0].var_names.intersection(both[1].var_names)
         for name in options.methods:
             if not (file := options.out / f"{folder.name}-{name}.csv").exists():

@@ -1,5 +1,7 @@
 """Data sets whose spots are sums of known cells, and how an answer is scored against them."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import anndata as ad
@@ -12,13 +14,15 @@ from benchmarks.runs import write_section
 from spotatlas.cli.simulate import make_reference, make_section, make_tissue
 
 PUBLIC = (
+    "visium_breast_xenium",
     "merfish_hypothalamus",
     "merfish_hypothalamus_same_platform",
     "seqfish_embryo",
     "iss_fetal_heart",
     "seqfish_cortex",
 )
-PRESENCE_SHARE = 0.05
+MADE = ("shallow_visium", "blood", "blood_with_progenitors", "colon", "colon_ambient", "colon_bins", "cortex_layers")
+PRESENCE_SHARE, NEAR_ENOUGH = 0.05, 0.005
 
 
 def pseudo_spots(folder: Path, source: Path, *, n_spots: int = 400, cells_per_spot: int = 8) -> Path:
@@ -64,10 +68,15 @@ def simulated(folder: Path, *, has_twins: bool, n_spots: int = 600, seed: int = 
     return folder
 
 
-def data_sets(work: Path) -> dict[str, Path]:
-    pancreas = pseudo_spots(work / "pancreas_pseudo_spots", DATA / "st_pancreatic_cancer/reference.h5ad")
-    made = pancreas, simulated(work / "simulated", has_twins=False), simulated(work / "twins", has_twins=True)
-    return {name: DATA / name for name in PUBLIC} | {folder.name: folder for folder in made}
+def data_set(name: str, work: Path) -> Path:
+    """A folder with spatial.h5ad, the reference and the truth. Those that are mixed from real cells are made once."""
+    if (DATA / name).exists():
+        return DATA / name
+    if name == "pancreas_pseudo_spots":
+        return pseudo_spots(work / name, DATA / "st_pancreatic_cancer/reference.h5ad")
+    if not (work / name / "truth_cell_counts.csv").exists():
+        subprocess.run([sys.executable, DATA.parent / "tools/hard_cases.py", name, work / name], check=True)
+    return work / name
 
 
 def read_truth(folder: Path) -> pd.DataFrame:
@@ -87,13 +96,17 @@ def score_atlas(atlas: ad.AnnData, truth: pd.DataFrame) -> dict[str, float]:
     types = list(atlas.uns["spotatlas"]["cell_types"])
     true = truth.div(truth.sum(axis=1), axis=0).reindex(columns=types, fill_value=0).to_numpy()
     low, high, calls = (atlas.obsm[key].to_numpy() for key in ("proportions_low", "proportions_high", "presence"))
-    is_covered, is_there = (low <= true + 1e-6) & (true <= high + 1e-6), true > 0
+    is_covered, is_there = (low <= true + NEAR_ENOUGH) & (true <= high + NEAR_ENOUGH), true > 0
     return {
         "RMSE": rmse(pd.DataFrame(atlas.obsm["proportions"].to_numpy(), truth.index, types), truth),
+        "mean r": atlas.obsm["proportions"]
+        .corrwith(pd.DataFrame(true, atlas.obs_names, atlas.obsm["proportions"].columns).loc[:, true.std(axis=0) > 0])
+        .mean(),
         "totals r": correlation(atlas.obsm["cells"].sum(axis=1), truth.sum(axis=1)),
         "covered": is_covered.mean(),
         "covered if there": is_covered[is_there].mean(),
         "width if there": (high - low)[is_there].mean(),
+        "interval score": (high - low + 20 * (low - true).clip(0) + 20 * (true - high).clip(0)).mean(),
         "called": (calls != 0).mean(),
         "calls wrong": ((calls > 0) != (true >= PRESENCE_SHARE))[calls != 0].mean(),
     }

@@ -6,12 +6,13 @@ rule examine:
         **PLANNED,
         fits=all_fits,
         shared=all_globals,
+        held_out=HELD_OUT,
         atlas="results/atlas.h5ad",
     output:
         qc="results/qc.json",
         self_test="results/tables/self_test.csv",
         pseudobulk="results/pseudobulk.h5ad",
-        unexplained="results/work/unexplained.npy",
+        unknown_types="results/tables/unknown_types.csv",
     log:
         "logs/examine.log",
     benchmark:

@@ -10,7 +10,6 @@ rule report:
         qc="results/qc.json",
         answers="results/work/answers.json",
         spot_answers="results/work/spot_answers.npz",
-        unexplained="results/work/unexplained.npy",
     output:
         page=report("results/report.html", category="Atlas"),
         methods="results/methods.txt",

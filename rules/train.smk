@@ -60,7 +60,7 @@ else:
 
 
 rule fit_globals:
-    """Estimate from one chunk the gene and section parameters that all its assay's chunks share."""
+    """Estimate the parameters that all the chunks of an assay share."""
     input:
         CHECKED,
         again_unless_current(
@@ -70,6 +70,7 @@ rule fit_globals:
             benchmark="logs/fit_globals/{chunk}.tsv",
         ),
         **FOR_TRAINING,
+        held_out=ancient(HELD_OUT),
     output:
         fit="results/work/globals/{chunk}.npz",
         receipt="results/work/globals/{chunk}.json",
@@ -100,6 +101,7 @@ rule fit_chunk:
             benchmark="logs/fit_chunk/{chunk}.tsv",
         ),
         **FOR_TRAINING,
+        held_out=ancient(HELD_OUT),
         shared=shared_globals,
     output:
         fit="results/work/fits/{chunk}.npz",

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from spotatlas.qc.unexplained import GeneGroup, Pattern, stands_out
 
 from benchmarks import runs, scenarios
 from benchmarks.measures import correlation
@@ -22,7 +23,6 @@ from spotatlas.qc.checks.outlying_sections import check_outliers, compare_sectio
 from spotatlas.qc.checks.reference_fit import check_reference_fit
 from spotatlas.qc.checks.resources import check_resources
 from spotatlas.qc.training import Training
-from spotatlas.qc.unexplained import GeneGroup, Pattern, stands_out
 from spotatlas.qc.wording import ReferenceEdits, pair_listing
 
 GIB = 2**30

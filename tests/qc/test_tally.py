@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from spotatlas.qc.unexplained import group_sums
 
 from spotatlas.qc.blocks import SpotBlock
 from spotatlas.qc.tally import Tally
-from spotatlas.qc.unexplained import group_sums
 
 
 @pytest.fixture(params=[3, 33])

@@ -16,7 +16,7 @@ TWINS = ["Type 01", "Type 02"]
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
     folder = truth.simulated(tmp_path_factory.mktemp("twins"), has_twins=True, n_spots=300, seed=1)
-    atlas = accuracy.fit(folder, folder / "results", "tuned")
+    atlas = accuracy.fit(folder, folder / "results")
     return atlas, truth.read_truth(folder), AtlasFile(folder / "results/atlas.h5ad").self_test
 
 

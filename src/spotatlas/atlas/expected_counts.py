@@ -6,20 +6,30 @@ import numpy as np
 import pandas as pd
 
 from spotatlas.atlas.format import FittedModel
+from spotatlas.model.tuned.parameters import TunedModel
 
 
 @dataclass(frozen=True)
 class Rates:
-    """A spot's expected counts are `(abundance @ profiles + background[section]) * detection`."""
+    """A spot's expected counts are `(abundance @ profiles + background[section]) * detection`.
+
+    The unknown populations add `(obsm['unknown'][:, populations] * mapped_counts) @ unknown_profiles`.
+    """
 
     profiles: np.ndarray  # types x genes: the signatures, as this assay detects them
     background: dict[str, np.ndarray]
+    unknown_profiles: np.ndarray  # each sums to 1
+    populations: np.ndarray
 
 
 def rates_of(model: FittedModel, signatures: pd.DataFrame) -> Rates:
+    background = dict(zip(model.sections, model.sites["s_g_gene_add"].mean().astype(np.float32), strict=True))
+    if model.tuned:
+        tuned = TunedModel.from_arrays(model.tuned)
+        return Rates(tuned.rates(), background, tuned.profiles[signatures.shape[1] :], model.tuned["populations"])
     profiles = signatures.loc[model.genes].to_numpy().T * model.sites["m_g"].mean().ravel()
-    background = model.sites["s_g_gene_add"].mean().astype(np.float32)
-    return Rates(np.ascontiguousarray(profiles, np.float32), dict(zip(model.sections, background, strict=True)))
+    profiles = np.ascontiguousarray(profiles, np.float32)
+    return Rates(profiles, background, profiles[:0], np.empty(0, int))
 
 
 def model_numbers(models: list[FittedModel], chunks: pd.Series) -> np.ndarray:

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel
 
 from spotatlas.core.lognormal import LogNormal
 
 FORMAT_VERSION = 1
 SUMMARIES = ("means", "stds", "q05", "q50", "q95")
+UNKNOWN_COLUMNS = ["name", "share", "genes", "nearest_type"]
 INTERVAL_KEYS = ("proportions_low", "proportions_high")
 
 
@@ -41,7 +43,8 @@ class SignatureOrigin(BaseModel):
     effects: list[str] = []  # the reference's columns that were regressed out
     gene_filter: dict[str, float] = {}
     drops_noisy: bool = False  # the filter also asked for enough counts in some type
-    spares_panel: bool = False  # the filter let a small panel's genes through
+    spares_panel: bool = False  # the filter let genes through because the sections express them
+    is_direct: bool = False  # the regression was the tuned priors', and not cell2location's
 
     @classmethod
     def estimated(cls, method: str, batch: str | None, covariates: Iterable[str], genes: Mapping[str, Any]) -> Self:
@@ -77,6 +80,7 @@ class FittedModel:
     cells_factor: float  # turns abundance into cells, in sections that have no number of their own
     sites: dict[str, LogNormal]
     training: HowTrained
+    tuned: dict[str, np.ndarray] = field(default_factory=dict)  # a `TunedModel`, and what the merge learnt beside it
 
     def to_uns(self) -> dict[str, Any]:
         return vars(self) | {
@@ -95,4 +99,5 @@ class FittedModel:
             cells_factor=float(stored["cells_factor"]),
             sites={name: LogNormal(**site) for name, site in stored["sites"].items()},
             training=HowTrained.model_validate(stored["training"]),
+            tuned=dict(stored.get("tuned", {})),
         )

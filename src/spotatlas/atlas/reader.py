@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from spotatlas.atlas.first_release import completed
-from spotatlas.atlas.format import FORMAT_VERSION, FittedModel, SignatureOrigin, storage_keys
+from spotatlas.atlas.format import FORMAT_VERSION, UNKNOWN_COLUMNS, FittedModel, SignatureOrigin, storage_keys
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import choices
 from spotatlas.core.reading import reading
@@ -94,6 +94,11 @@ class AtlasFile:
     def self_test(self) -> pd.DataFrame | None:
         """A row for each assay and type. None in an atlas of release 0.1.0."""
         return self.about.get("self_test")
+
+    @cached_property
+    def unknown_types(self) -> pd.DataFrame:
+        """A row for each column of `obsm['unknown']`."""
+        return self.about.get("unknown_types", pd.DataFrame(columns=UNKNOWN_COLUMNS))
 
     @property
     def signature_origin(self) -> SignatureOrigin:

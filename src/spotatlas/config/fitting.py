@@ -1,6 +1,6 @@
 """Settings for the model, and for where and in how many pieces it is fitted."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -31,21 +31,37 @@ class MappingModel(Group):
     `nuclei.from_image` counts them for you."""
     detection_alpha: Number = Field(default=20, gt=0)
     """How even RNA detection is within a section: 20 allows much technical variation, 200 little."""
-    priors: Annotated[Literal["cell2location", "tuned"], ANY_CASE] = "cell2location"
-    """`cell2location`: that package's own priors. `tuned`: those that did best on real tissue with known cells. They
-    expect fewer types in a spot and next to no background, and the gene filter drops genes that the reference
-    barely measured, but spares a panel of up to 2,000."""
+    priors: Annotated[Literal["cell2location", "tuned"], ANY_CASE] = "tuned"
+    """`tuned`: our own model, which does best on real tissue with known cells, finds cells that the reference lacks,
+    and is the fastest. `cell2location`: that package's own model, which `engine: cell2location` also selects."""
     assays: dict[str, AssayPriors] = Field(default={})
     """Other priors for some of the sample sheet's assays, as in `{HD: {cells_per_spot: 1.5}}`."""
     engine: Annotated[Literal["fused", "cell2location"], ANY_CASE] = "fused"
     """`fused`: the fast engine. `cell2location`: that package's own training loop and schedule."""
     max_steps: Count | None = Field(default=None, ge=1)
-    """The most training steps for a fit. null: 2,400 for `fused`, which stops sooner once it has converged,
-    and 30,000 for `cell2location`."""
+    """The most training steps for a fit. null: 24 for the tuned priors, which never take more. For cell2location's
+    priors, 2,400 with `fused`, which stops sooner once it has converged, and 30,000 with `cell2location`."""
     gpus: Count = Field(default=1, ge=1, le=16)
     """GPUs of one node for each training job. Above 1, they make one joint fit and their memory adds up."""
     extend: str | None = None
     """A copy of a finished run's atlas.h5ad. Its sections keep their numbers, and only the others are fitted."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _priors_follow_the_engine(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or str(given.get("engine")).strip().lower() != "cell2location":
+            return given
+        if str(given.get("priors")).strip().lower() == "tuned":
+            raise ValueError(
+                "The engine 'cell2location' can fit only that package's own model. Set priors to cell2location, or "
+                "delete engine."
+            )
+        return {"priors": "cell2location"} | given
+
+    @property
+    def solver(self) -> str:
+        """The tuned priors have an engine of their own."""
+        return "direct" if self.priors == "tuned" else self.engine
 
     def of_assay(self, assay: str) -> tuple[float | None, float]:
         """`cells_per_spot` and `detection_alpha` for one assay."""

@@ -9,4 +9,4 @@ FEW_SHARED_GENES = 500
 MAX_COUNT = 1_000_000_000
 MAX_IMAGE_PIXELS = 64_000_000
 MAX_GROUPS_TIMES_GENES = 1_000_000_000
-LARGEST_PANEL = 2000  # genes of a section that `mapping.priors: tuned` keeps from the gene filter
+LARGEST_PANEL = 2000  # best-expressed genes of an assay, which `mapping.priors: tuned` keeps from the gene filter

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
-ATLAS_COLUMNS = ("section", "barcode", "chunk", "assay", "mapped_counts", "detection", "nuclei")
+ATLAS_COLUMNS: tuple[str, ...] = ("section", "barcode", "chunk", "assay", "mapped_counts", "detection", "nuclei")
+ATLAS_COLUMNS += ("unknown_share", "main_type", "second_type", "spot_class")
 SUMMARY_COLUMNS = ("cell_type", "n_spots", "proportion", "cells_per_spot", "cells")  # of tables/section_summary.csv
 REFUSED_IN_SHEET = ("barcode", "chunk")  # these would be taken for the atlas's own
 

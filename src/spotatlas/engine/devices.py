@@ -2,8 +2,6 @@
 
 import json
 import logging
-import resource
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +10,7 @@ import torch
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.units import GIB
+from spotatlas.engine.fit import host_peak_bytes
 from spotatlas.engine.interface import Hardware
 
 log = logging.getLogger(__name__)
@@ -87,7 +86,7 @@ def describe_device(device: torch.device) -> str:
 def peak_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return host_peak_bytes()
 
 
 def bytes_of_the_caller(device: torch.device) -> int:

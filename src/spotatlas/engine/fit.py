@@ -1,6 +1,8 @@
 """What a training job leaves behind: plain arrays, which later steps read without loading a model."""
 
 import json
+import resource
+import sys
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -24,6 +26,10 @@ _FIRST_VERSIONS = {"spotatlas": "0.1.0", "cell2location": "0.1.5", "pyro-ppl": "
 def installed_versions() -> dict[str, str]:
     """Of the packages that decide a fit's answer."""
     return {name: version(name) for name in _FIRST_VERSIONS}
+
+
+def host_peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 @dataclass
@@ -51,19 +57,21 @@ class Fit:
 
     sites: dict[str, LogNormal]
     record: TrainingRecord
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # what a tuned fit has in place of sites
 
     def shared_sites(self) -> dict[str, LogNormal]:
         return {name: site for name, site in self.sites.items() if name not in SPOT_SITES}
 
     def save(self, path: str | Path) -> None:
-        arrays = {name: np.stack(site) for name, site in self.sites.items()}
-        about = json.dumps({"record": asdict(self.record)})
+        arrays = {name: np.stack(site) for name, site in self.sites.items()} | self.arrays
+        about = json.dumps({"record": asdict(self.record), "arrays": list(self.arrays)})
         with atomic(path) as partial:
             np.savez(partial, about=about, allow_pickle=False, **arrays)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         with reading_back(path), Path(path).open("rb") as stream, np.load(stream) as stored:
-            sites = {name: LogNormal(*stored[name]) for name in stored.files if name != "about"}
             about = json.loads(str(stored["about"]))
-        return cls(sites, TrainingRecord(**{"versions": _FIRST_VERSIONS} | about["record"]))
+            arrays = {name: stored[name] for name in about.get("arrays", ())}
+            sites = {name: LogNormal(*stored[name]) for name in stored.files if name not in {"about", *arrays}}
+        return cls(sites, TrainingRecord(**{"versions": _FIRST_VERSIONS} | about["record"]), arrays)

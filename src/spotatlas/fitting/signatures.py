@@ -16,6 +16,7 @@ from spotatlas.engine.interface import Hardware
 from spotatlas.fitting.checkpoints import checkpoint_file
 from spotatlas.inputs.reference.summary import ReferenceSummary, load_reference_cells
 from spotatlas.inputs.tables.signature_table import read_signatures, write_signatures
+from spotatlas.model.tuned.batches import BatchEffects
 from spotatlas.plan.schema import Plan
 
 
@@ -48,6 +49,17 @@ def fit_reference(
     hardware: Hardware,
 ) -> None:
     made, cells = Plan.load(plan), ReferenceSummary.load(summary[0])
+    if made.signature_origin.is_direct:
+        values = BatchEffects.fit(cells.groups, cells.n_cells, cells.sums).signatures(cells.n_cells, cells.sums)
+    else:
+        values = _trained(cells, made, reference, genes, checkpoints, hardware)
+    write_signatures(_table(values, cells), signatures)
+    write_receipt(receipt, signatures, made.signatures_fingerprint)
+
+
+def _trained(
+    cells: ReferenceSummary, made: Plan, reference: Reference, genes: Genes, checkpoints: Path, hardware: Hardware
+) -> np.ndarray:
     done = regression_checkpoint(checkpoints, cells, made)
     if done.exists():
         log.info("These cells were fitted with these settings before: reusing %s", done)
@@ -56,9 +68,7 @@ def fit_reference(
         with atomic(done) as partial:
             np.save(partial, values)
     with reading_back(done):
-        values = np.load(done)
-    write_signatures(_table(values, cells), signatures)
-    write_receipt(receipt, signatures, made.signatures_fingerprint)
+        return np.load(done)
 
 
 def regression_checkpoint(checkpoints: Path, cells: ReferenceSummary, plan: Plan) -> Path:

@@ -7,6 +7,7 @@ from spotatlas.core.stage import stage
 from spotatlas.engine.interface import Hardware
 from spotatlas.fitting.checkpoints import train
 from spotatlas.fitting.planned import PlannedAtlas, by_chunk
+from spotatlas.fitting.tuned import fit_assay, fit_spots
 
 
 @stage
@@ -16,6 +17,7 @@ def fit_globals(
     selection: Path,
     sections: Path,
     signatures: Path,
+    held_out: list[Path],
     fit: Path,
     receipt: Path,
     chunk: str,
@@ -23,7 +25,10 @@ def fit_globals(
     hardware: Hardware,
 ) -> None:
     planned = PlannedAtlas.load(plan, selection, sections, signatures)
-    train(planned.globals_problem(chunk), planned.plan.engine, hardware, checkpoints).save(fit)
+    if planned.plan.is_tuned:
+        fit_assay(planned, chunk, held_out, hardware).save(fit)
+    else:
+        train(planned.globals_problem(chunk), planned.plan.engine, hardware, checkpoints).save(fit)
     write_receipt(receipt, fit, planned.plan.chunk(chunk).globals_fingerprint)
 
 
@@ -34,6 +39,7 @@ def fit_chunk(
     selection: Path,
     sections: Path,
     signatures: Path,
+    held_out: list[Path],
     shared: list[Path],
     fit: Path,
     receipt: Path,
@@ -43,6 +49,8 @@ def fit_chunk(
 ) -> None:
     """`shared` holds the fits of the assay's shared parameters, if its chunks have any."""
     planned = PlannedAtlas.load(plan, selection, sections, signatures)
-    problem = planned.chunk_problem(chunk, by_chunk(shared))
-    train(problem, planned.plan.engine, hardware, checkpoints).save(fit)
+    if planned.plan.is_tuned:
+        fit_spots(planned, chunk, shared, held_out, hardware).save(fit)
+    else:
+        train(planned.chunk_problem(chunk, by_chunk(shared)), planned.plan.engine, hardware, checkpoints).save(fit)
     write_receipt(receipt, fit, planned.plan.chunk(chunk).fingerprint)

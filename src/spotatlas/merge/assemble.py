@@ -23,10 +23,14 @@ from spotatlas.fitting.planned import PlannedAtlas, by_chunk
 from spotatlas.inputs.genes.names import shown_names
 from spotatlas.inputs.reference.held_out import HeldOutCells
 from spotatlas.inputs.tables.signature_table import signature_genes
-from spotatlas.merge.error_bars import ErrorBars, error_bars
-from spotatlas.merge.estimates import Estimates, gather
+from spotatlas.merge.error_bars import add_error_bars
+from spotatlas.merge.estimates import Estimates
+from spotatlas.merge.posteriors import add_posteriors
+from spotatlas.merge.tuned import add_read_outs
+from spotatlas.merge.unknown_types import describe_unknown, named
 from spotatlas.store.sections import SectionStore
 from spotatlas.uncertainty.intervals import presence
+from spotatlas.uncertainty.spot_classes import spot_classes
 
 _PACKAGES = ("spotatlas", "cell2location", "scvi-tools", "pyro-ppl", "torch", "numba", "anndata", "snakemake")
 
@@ -49,9 +53,15 @@ def merge(
 ) -> None:
     """`held_out` holds the reference's cells, if there are any. `config` is only stored, as a record of the run."""
     planned, rows = PlannedAtlas.load(plan, selection, sections, signatures), by_section(sheet)
-    estimates = gather(planned, by_chunk(fits), by_chunk(shared), rows["cells_per_spot"])
-    bars = error_bars(planned, estimates, HeldOutCells.load(held_out[0]) if held_out else None)
-    merged = _assemble(planned, estimates, bars, rows, presence_share, config)
+    spots, estimates, files = planned.selection.spots, Estimates.begin(planned), (by_chunk(fits), by_chunk(shared))
+    kept = spots.groupby("section", observed=True)["row"]
+    coordinates = np.vstack([planned.store[name].spots().loc[own, ["x", "y"]] for name, own in kept])
+    if planned.plan.is_tuned:
+        add_read_outs(estimates, planned, *files, rows["cells_per_spot"], coordinates)
+    else:
+        add_posteriors(estimates, planned, *files, rows["cells_per_spot"])
+        add_error_bars(estimates, planned, HeldOutCells.load(held_out[0]) if held_out else None)
+    merged = _assemble(planned, estimates, coordinates, rows, presence_share, config)
     with atomic(atlas) as partial:
         merged.write_h5ad(partial)
         if output.counts:
@@ -62,17 +72,19 @@ def merge(
 def _assemble(
     planned: PlannedAtlas,
     estimates: Estimates,
-    bars: ErrorBars,
+    coordinates: np.ndarray,
     sheet: pd.DataFrame,
     presence_share: float,
     config: dict[str, Any],
 ) -> ad.AnnData:
-    obs, coordinates, sheet_keys = _obs(planned, estimates, sheet)
+    obs, sheet_keys = _obs(planned, estimates, sheet)
     types = storage_keys(planned.signatures.columns)
     tables = {"proportions": estimates.proportions, "cells": estimates.cells}
-    tables |= dict(zip(INTERVAL_KEYS, (bars.low, bars.high), strict=True))
-    tables["presence"] = presence(bars.low, bars.high, presence_share)
+    tables |= dict(zip(INTERVAL_KEYS, estimates.bounds, strict=True))
+    tables["presence"] = presence(*estimates.bounds, presence_share / _known(estimates)[:, None])
     obsm = {key: pd.DataFrame(values, obs.index, types) for key, values in tables.items()}
+    unknown_types = _unknown_types(planned, estimates)
+    obsm["unknown"] = pd.DataFrame(estimates.unknown, obs.index, list(unknown_types["name"]))
     for summary, values in estimates.abundance.items():
         columns = [f"{summary}cell_abundance_w_sf_{name}" for name in types]
         obsm[abundance_key(summary)] = pd.DataFrame(values, obs.index, columns)
@@ -97,12 +109,30 @@ def _assemble(
             "section_files": [planned.store[name].path.name for name in planned.store.names],
             "signature_origin": planned.plan.signature_origin.model_dump(),
             "signatures": planned.signatures.to_numpy(np.float32),
-            "self_test": bars.self_test.rename(index=str),
+            "self_test": pd.concat(
+                [estimates.self_tests[each.name] for each in planned.plan.assays], ignore_index=True
+            ).rename(index=str),
+            "unknown_types": unknown_types.rename(index=str),
             "signature_genes": list(planned.signatures.index),
             "models": {str(number): model.to_uns() for number, model in enumerate(estimates.models)},
         },
     }
     return ad.AnnData(obs=obs, var=var, obsm={"spatial": coordinates, **obsm}, uns=uns)
+
+
+def _known(estimates: Estimates) -> np.ndarray:
+    return (1 - estimates.unknown.sum(axis=1)).clip(1e-6)
+
+
+def _unknown_types(planned: PlannedAtlas, estimates: Estimates) -> pd.DataFrame:
+    """A population's share is its mean over the spots of its own assay."""
+    tables = []
+    for model in estimates.models:
+        if model.tuned and not model.training.is_extension:
+            own = estimates.unknown[(planned.selection.spots["assay"] == model.assay).to_numpy()]
+            shares = own[:, model.tuned["populations"]].sum(axis=0, dtype=float) / max(1, len(own))
+            tables.append(describe_unknown(model.tuned["profiles"], planned.signatures.loc[model.genes], shares))
+    return named(tables)
 
 
 def _var(planned: PlannedAtlas) -> pd.DataFrame:
@@ -113,18 +143,18 @@ def _var(planned: PlannedAtlas) -> pd.DataFrame:
     return var.set_axis(make_index_unique(shown_names(genes)))[np.any(used, axis=0)]
 
 
-def _obs(
-    planned: PlannedAtlas, estimates: Estimates, sheet: pd.DataFrame
-) -> tuple[pd.DataFrame, np.ndarray, list[str]]:
-    """The table, the coordinates, and what each descriptive column of the sheet is called in the table."""
+def _obs(planned: PlannedAtlas, estimates: Estimates, sheet: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and what each descriptive column of the sheet is called in the table."""
     spots, store = planned.selection.spots, planned.store
     rows = spots.groupby("section", observed=True)["row"]
-    coordinates = np.vstack([store[name].spots().loc[kept, ["x", "y"]] for name, kept in rows])
     own = pd.concat([store[name].obs().loc[kept] for name, kept in rows], ignore_index=True)
     described = descriptive(sheet).rename(columns=lambda name: sheet_name(name, ATLAS_COLUMNS))
     by_spot = described.join(sheet[PRIORS].dropna(axis=1, how="all")).reindex(spots["section"])
     ours = spots[["section", "barcode", "chunk", "assay"]].assign(
-        mapped_counts=spots["total"], detection=estimates.detection
+        mapped_counts=spots["total"],
+        detection=estimates.detection,
+        unknown_share=estimates.unknown.sum(axis=1),
+        **spot_classes(estimates.proportions, *estimates.bounds, _known(estimates), planned.plan.cell_types),
     )
     if spots["nuclei"].notna().any():
         ours["nuclei"] = spots["nuclei"]
@@ -138,7 +168,7 @@ def _obs(
         obs[name] = obs[name].map(str, na_action="ignore").astype("category")  # sections may disagree on a type
     names = make_index_unique(pd.Index(obs["section"].astype(str) + "_" + obs["barcode"]))
     keys = dict(zip(obs.columns, storage_keys(obs.columns), strict=True))
-    return obs.rename(columns=keys).set_axis(names), coordinates, [keys[name] for name in described]
+    return obs.rename(columns=keys).set_axis(names), [keys[name] for name in described]
 
 
 def _images(store: SectionStore) -> dict[str, Any]:

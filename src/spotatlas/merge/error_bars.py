@@ -1,13 +1,12 @@
-"""Give every spot its intervals, from its own Fisher matrix and its assay's self-test."""
+"""The intervals under cell2location's priors, from each spot's Fisher matrix and its assay's self-test."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from spotatlas.atlas.expected_counts import Rates, model_numbers, rates_of
-from spotatlas.atlas.format import INTERVAL_KEYS, FittedModel
+from spotatlas.atlas.format import FittedModel
 from spotatlas.core.threads import in_threads
 from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.inputs.reference.held_out import HeldOutCells
@@ -20,31 +19,20 @@ _ENTRIES_AT_ONCE = 2**18  # of the spots' Fisher matrices
 _LEAST_SPOTS_AT_ONCE = 16
 
 
-@dataclass(frozen=True)
-class ErrorBars:
-    low: np.ndarray
-    high: np.ndarray
-    self_test: pd.DataFrame
-
-
-def error_bars(planned: PlannedAtlas, estimates: Estimates, cells: HeldOutCells | None) -> ErrorBars:
-    spots = planned.selection.spots
-    bounds = np.empty((2, *estimates.proportions.shape), np.float32)
-    tests: dict[str, pd.DataFrame] = {}
+def add_error_bars(estimates: Estimates, planned: PlannedAtlas, cells: HeldOutCells | None) -> None:
+    """An extension has no reference cells, so it keeps the self-test and the intervals of the atlas that it extends."""
+    spots, tests = planned.selection.spots, estimates.self_tests
+    is_done = estimates.is_old & bool(tests)
     numbers = model_numbers(estimates.models, spots["chunk"])
     for number, model in enumerate(estimates.models):
-        own = spots[numbers == number]
-        if own.empty:  # an extension has left out all its sections
+        own = spots[(numbers == number) & ~is_done]
+        if own.empty:
             continue
         if model.assay not in tests:
             tests[model.assay] = _self_test(planned, model, cells)
         noise = CellNoise(*(tests[model.assay][key].to_numpy() for key in ("noise_floor", "noise_slope")))
         for rows, found in _intervals(rates_of(model, planned.signatures), model, own, estimates, noise):
-            bounds[:, rows] = found
-    if planned.extended and planned.extended.self_test is not None:
-        for bound, key in zip(bounds, INTERVAL_KEYS, strict=True):
-            bound[estimates.is_old] = planned.extended.values(key)[estimates.old_rows]
-    return ErrorBars(bounds[0], bounds[1], pd.concat(tests.values(), ignore_index=True))
+            estimates.bounds[:, rows] = found
 
 
 def _intervals(
@@ -70,10 +58,6 @@ def _intervals(
 
 
 def _self_test(planned: PlannedAtlas, model: FittedModel, cells: HeldOutCells | None) -> pd.DataFrame:
-    """An extension has no reference cells, so it keeps the self-test of the atlas that it extends."""
-    earlier = planned.extended.self_test if planned.extended else None
-    if earlier is not None and (earlier["assay"] == model.assay).any():
-        return earlier[earlier["assay"] == model.assay]
     spots = planned.selection.spots
     conditions = Conditions(
         signatures=planned.assay_signatures(model.assay).T,

@@ -20,7 +20,13 @@ from spotatlas.nuclei.record import ImageNuclei, SectionNuclei
 from spotatlas.plan import costs
 from spotatlas.plan.budget import Budget, fewest_chunks
 from spotatlas.plan.chunks import assign_chunks, assign_seams
-from spotatlas.plan.extension import extension_warnings, finished_chunks, match_finished_genes, refuse_new_priors
+from spotatlas.plan.extension import (
+    extension_warnings,
+    finished_chunks,
+    match_finished_genes,
+    refuse_former_model,
+    refuse_new_priors,
+)
 from spotatlas.plan.fingerprints import add_fingerprints
 from spotatlas.plan.nuclei import match_nuclei, mean_nuclei
 from spotatlas.plan.plausibility import plausibility_warnings
@@ -58,6 +64,7 @@ def plan_chunks(
     """`summary` holds the reference's, unless the signatures are given, and `counted` the images' nuclei, if any."""
     extended = AtlasFile(mapping.extend) if mapping.extend else None
     if extended:
+        refuse_former_model(extended)
         refuse_new_priors(extended, by_section(sheet))
         overview = ReferenceOverview.of_table(str(mapping.extend), extended.signatures, extended.signature_origin)
     elif reference.signatures:
@@ -110,12 +117,12 @@ def _make_plan(
         spots["chunk"] = finished_chunks(extended, spots) if extended else ""
         new = spots[spots["chunk"] == ""]
         own: list[Chunk] = []
+        density = float(found.seen.to_numpy().sum()) / len(spots) / len(match.names)
         if len(new):
             sizes = len(match.names), len(reference.cell_types), new["section"].nunique(), found.distinct_counts
-            density = float(found.seen.to_numpy().sum()) / len(spots) / len(match.names)
             whole = costs.Shape(len(new), *sizes, ranks=request.mapping.gpus, density=density)
             n_chunks = fewest_chunks(
-                whole, assay=name, budget=budget, engine=request.mapping.engine, max_spots=request.chunking.max_spots
+                whole, assay=name, budget=budget, engine=request.mapping.solver, max_spots=request.chunking.max_spots
             )
             # Index -1, for a spot that no second chunk fits, gives the closing "".
             names = np.array([*(str(first_free + len(chunks) + i) for i in range(n_chunks)), ""])
@@ -130,6 +137,7 @@ def _make_plan(
         if extended and (earlier := extended.model_of(name)):
             cells, alpha = earlier.priors["cells_per_spot"], earlier.priors["detection_alpha"]
             priors = earlier.training.priors
+            shares = shares and priors != "tuned"  # all that they could share is the earlier model's
         assays.append(
             Assay(
                 name=name,
@@ -137,10 +145,11 @@ def _make_plan(
                 finished_sections=list(spots["section"].drop(new.index).unique()),
                 n_genes=len(match.names),
                 mean_counts=spots["total"].mean(),
+                density=density,
                 removed_genes=reference.removed_genes | match.removed,
                 costliest_section=match.costliest_section,
                 globals_from=own[0].name if shares else None,
-                globals_chunks=[chunk.name for chunk in own if shares],
+                globals_chunks=[chunk.name for chunk in (own[:1] if priors == "tuned" else own) if shares],
                 priors=priors,
                 cells_per_spot=cells,
                 detection_alpha=alpha,
@@ -283,7 +292,7 @@ def _strata(spots: pd.DataFrame, store: SectionStore, columns: list[str]) -> pd.
 
 def _chunk(name: str, assay: str, spots: pd.DataFrame, whole: costs.Shape, device: Device, request: _Request) -> Chunk:
     n_spots, n_seam_spots = (int((spots[column] == name).sum()) for column in ("chunk", "seam_chunk"))
-    shape, engine = replace(whole, spots=n_spots + n_seam_spots), request.mapping.engine
+    shape, engine = replace(whole, spots=n_spots + n_seam_spots), request.mapping.solver
     return Chunk(
         name=name,
         assay=assay,

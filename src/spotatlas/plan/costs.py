@@ -108,20 +108,44 @@ _SECONDS: dict[tuple[str, Device], Seconds] = {
     ("cell2location", "cuda"): Seconds(0.04, 2e-9, 1e-9),
 }
 _START_SECONDS = 20
+_SAMPLED_COUNTS, _SAMPLED_PER_SECTION = 6e6, 25
+_DIRECT_SECONDS = 3e-9  # for a count and a state, on two cores. A GPU should be no slower
 _USUAL_FUSED_STEPS = 1500  # measured fits take from 750 to 2,400
 
 
+def sample_size(counts_per_spot: float, n_sections: int) -> int:
+    """The spots from which the tuned priors learn their shared parameters. `counts_per_spot` are not zero."""
+    return int(max(min(max(_SAMPLED_COUNTS / counts_per_spot, 2000), 20_000), _SAMPLED_PER_SECTION * n_sections))
+
+
+def _direct_bytes(device: Device, shape: Shape) -> int:
+    """An upper bound: there is room for all the chunk's counts, though they are read a block at a time."""
+    per_spot = shape.genes * shape.density
+    sampled = min(shape.spots, sample_size(per_spot, shape.sections)) * per_spot
+    fixed = (2.5 if device == "cuda" else 0.6) * GIB + 120 * shape.types * shape.genes
+    return int(fixed + 30 * sampled + shape.spots * (4 * per_spot + 8 * shape.types + 300))
+
+
 def device_bytes(engine: str, device: Device, shape: Shape) -> int:
+    if engine == "direct":
+        return _direct_bytes(device, shape)
     return _DEVICE_BYTES[engine, device].of(shape, engine)
 
 
 def host_bytes(engine: str, device: Device, shape: Shape) -> int:
+    if engine == "direct":
+        return _direct_bytes("cpu", shape) + (3 * GIB if device == "cuda" else 0)
     launcher = GIB if shape.ranks > 1 else 0
     sizes = _DEVICE_BYTES[engine, device] if device == "cpu" else _HOST_BYTES_BESIDE_A_GPU[engine]
     return launcher + sizes.of(shape, engine)
 
 
 def minutes(engine: str, device: Device, shape: Shape, max_steps: int | None) -> float:
+    if engine == "direct":
+        solving = (
+            _DIRECT_SECONDS * shape.spots * shape.genes * shape.density * min(3 * shape.types, max(96, shape.types))
+        )
+        return round((2 * _START_SECONDS + solving) / 60, 1)
     seconds, entries = _SECONDS[engine, device], float(shape.genes)
     if engine == "fused":
         steps = min(_USUAL_FUSED_STEPS, max_steps or _USUAL_FUSED_STEPS)

@@ -17,11 +17,12 @@ _MEMORY = {
 
 def describe(plan: Plan) -> str:
     n_sections = sum(len(assay.sections) for assay in plan.assays)
+    engine = "direct" if plan.is_tuned else plan.engine
     lines = [
         f"{counted(plan.n_spots, 'spot')} in {counted(n_sections, 'section')}, "
         f"and {counted(len(plan.cell_types), 'cell type')} from {plan.reference}.",
         f"Cell types: {listing(plan.cell_types, most=len(plan.cell_types))}.",
-        f"The {plan.engine} engine trains on {'a GPU' if plan.device == 'cuda' else 'the CPU'} "
+        f"The {engine} engine trains on {'a GPU' if plan.device == 'cuda' else 'the CPU'} "
         f"with {plan.memory_gb:g} GiB ({_MEMORY[plan.memory_source]}).",
     ]
     if plan.replaces_earlier_model:
@@ -50,7 +51,9 @@ def _describe_assay(plan: Plan, assay: Assay) -> list[str]:
         lines.append(f"  The section that cost the most genes is '{section}': {n_genes:,}.")
     if assay.finished_sections:
         lines.append(f"  Taken from the finished atlas: {listing(assay.finished_sections)}.")
-    if assay.globals_chunks:
+    if assay.globals_chunks and plan.is_tuned:
+        lines.append("  One job first learns the parameters that all chunks share, from a sample of every section.")
+    elif assay.globals_chunks:
         lines.append("  Each chunk is fitted twice: first for the parameters that all share, then for its spots.")
     lines += [
         f"  Chunk {chunk.name}: {counted(chunk.n_spots, 'spot')}, about {chunk.estimated_bytes / GIB:.1f} GiB "

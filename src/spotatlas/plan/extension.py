@@ -40,6 +40,14 @@ def finished_chunks(extended: AtlasFile, spots: pd.DataFrame) -> pd.Series:
     return spots[key].merge(before, on=key, how="left")["chunk"].fillna("").set_axis(spots.index)
 
 
+def refuse_former_model(extended: AtlasFile) -> None:
+    if any(model.training.priors == "tuned" and not model.tuned for model in extended.models):
+        raise UserError(
+            f"{extended.path} was fitted with an earlier version of the tuned priors, so new sections could not be "
+            "compared with its own. Unset mapping.extend to fit all sections afresh, which takes minutes."
+        )
+
+
 def refuse_new_priors(extended: AtlasFile, sheet: pd.DataFrame) -> None:
     """Those that the sheet gives to a section that is not fitted again."""
     alphas = {

@@ -21,13 +21,15 @@ def add_fingerprints(
         assay.fingerprint = digest(
             [assay.priors, MODEL_VERSIONS[assay.priors], plan.engine, plan.seed, plan.max_steps],
             [reference.values_fingerprint, pd.Index(reference.genes["name"]).get_indexer(selection.genes[assay.name])],
-            [earlier.priors, earlier.sites] if earlier else [assay.cells_per_spot, assay.mean_counts],
+            [earlier.priors, earlier.sites, earlier.tuned] if earlier else [assay.cells_per_spot, assay.mean_counts],
         )
         _add_chunk_fingerprints(plan, assay, selection)
 
 
 def _add_chunk_fingerprints(plan: Plan, assay: Assay, selection: Selection) -> None:
     informing = {name: selection.fitted_in(name, with_seam=False) for name in assay.globals_chunks}
+    if plan.is_tuned:  # its one job samples from all chunks
+        informing = dict.fromkeys(informing, selection.spots[selection.spots["assay"] == assay.name])
     for name, spots in informing.items():
         weight = selection.stands_for(name, assay.globals_chunks)
         plan.chunk(name).globals_fingerprint = digest(assay.fingerprint, _spots(plan, assay, spots), weight)
@@ -38,10 +40,15 @@ def _add_chunk_fingerprints(plan: Plan, assay: Assay, selection: Selection) -> N
 
 
 def _spots(plan: Plan, assay: Assay, spots: pd.DataFrame) -> list[object]:
-    counted = spots["nuclei"].notna().any()
-    return [
+    counts: list[object] = [
         spots["checksum"].to_numpy(),
         pd.Index(assay.sections).get_indexer(spots["section"]).astype("<i8"),
+    ]
+    if plan.is_tuned:  # the rest enters at the merge
+        return counts
+    counted = spots["nuclei"].notna().any()
+    return [
+        *counts,
         [assay.section_alphas[name] for name in spots["section"].unique()],
         [spots["nuclei"].fillna(-1).to_numpy(), plan.nuclei_error] if counted else None,
     ]

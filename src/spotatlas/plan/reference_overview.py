@@ -48,16 +48,19 @@ class ReferenceOverview:
     @classmethod
     def of_cells(cls, summary_file: Path, reference: Reference, genes: Genes, *, seed: int) -> Self:
         summary, method = ReferenceSummary.load(summary_file), reference.method
-        gene_filter = genes.model_dump(exclude={"exclude"})
+        gene_filter, is_tuned = genes.model_dump(exclude={"exclude"}), summary.spared is not None
+        is_direct = is_tuned and method == "regression"
         return cls(
             str(reference.path),
             summary.cell_types,
             summary.genes,
             summary.cluster_means().T,
             SignatureOrigin.estimated(method, reference.batch, reference.covariates, gene_filter).model_copy(
-                update={"drops_noisy": summary.spared is not None, "spares_panel": bool(summary.spared)}
+                update={"drops_noisy": is_tuned, "spares_panel": bool(summary.spared), "is_direct": is_direct}
             ),
-            digest(summary.cluster_means()) if method == "means" else digest(summary.fingerprint(), method, seed),
+            digest(summary.cluster_means())
+            if method == "means" and not is_tuned
+            else digest(summary.fingerprint(), method, seed, is_direct),
             summary.removed_genes,
             summary.left_out_types,
             summary.warnings,

@@ -35,6 +35,7 @@ class Assay(BaseModel):
     finished_sections: list[str]  # those that are taken from mapping.extend
     n_genes: int
     mean_counts: float  # of a spot, over those genes
+    density: float = 1  # the share of those counts that are not zero
     removed_genes: dict[str, int]
     costliest_section: tuple[str, int] | None
     globals_from: str | None  # if chunks share their parameters, the one that has spots of every section
@@ -74,6 +75,10 @@ class Plan(BaseModel):
 
     def assay(self, name: str) -> Assay:
         return next(assay for assay in self.assays if assay.name == name)
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.assays[0].priors == "tuned"
 
     @property
     def globals_chunks(self) -> list[str]:

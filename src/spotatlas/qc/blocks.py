@@ -19,15 +19,10 @@ class SpotBlock:
     section: str
     rows: np.ndarray  # in the atlas
     counts: sparse.csr_matrix
-    abundance: np.ndarray
+    abundance: np.ndarray  # of the types, and then of the unknown populations
     detection: np.ndarray
     profiles: np.ndarray
     background: np.ndarray
-
-    def of_genes(self, genes: np.ndarray) -> Self:
-        return replace(
-            self, counts=self.counts[:, genes], profiles=self.profiles[:, genes], background=self.background[genes]
-        )
 
     def of_spots(self, at: np.ndarray | slice) -> Self:
         return replace(
@@ -47,6 +42,9 @@ class Reconstruction:
         self._planned = planned
         self.abundance = atlas.values(abundance_key("means"))
         self._detection = atlas.obs["detection"].to_numpy(np.float32)
+        self._unknown = (
+            atlas.values("unknown") * (atlas.obs["mapped_counts"] / self._detection).to_numpy(np.float32)[:, None]
+        )
         self._model = model_numbers(atlas.models, atlas.obs["chunk"])
         self._rates = [rates_of(model, atlas.signatures) for model in atlas.models]
 
@@ -67,6 +65,6 @@ class Reconstruction:
         for number in np.unique(self._model[rows]):
             rates, own = self._rates[number], np.flatnonzero(self._model[rows] == number)
             at, part = rows[own], counts if len(own) == len(rows) else counts[own]
-            yield SpotBlock(
-                section, at, part, self.abundance[at], self._detection[at], rates.profiles, rates.background[section]
-            )
+            abundance = np.hstack([self.abundance[at], self._unknown[np.ix_(at, rates.populations)]], dtype=np.float32)
+            profiles = np.vstack([rates.profiles, rates.unknown_profiles], dtype=np.float32)
+            yield SpotBlock(section, at, part, abundance, self._detection[at], profiles, rates.background[section])

@@ -1,13 +1,13 @@
 """Read all counts once, and keep what the verdicts and their pictures need."""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from spotatlas.atlas.format import abundance_key
 from spotatlas.atlas.reader import AtlasFile
@@ -20,18 +20,8 @@ from spotatlas.qc.cell_types import find_markers, measure_types
 from spotatlas.qc.checks.outlying_sections import compare_sections
 from spotatlas.qc.pseudobulk import Writer
 from spotatlas.qc.tally import Tally
-from spotatlas.qc.unexplained import (
-    BEYOND_CHANCE,
-    SEARCHED_SPOTS,
-    GeneGroup,
-    Pattern,
-    find_patterns,
-    group_sums,
-    stands_out,
-)
 
 log = logging.getLogger(__name__)
-_MOST_GROUPS = 4  # for each assay
 
 
 @dataclass
@@ -39,9 +29,6 @@ class Evidence:
     sections: pd.DataFrame
     types: pd.DataFrame
     histogram: np.ndarray
-    strongest_pattern: float = 0.0
-    groups: list[GeneGroup] = field(default_factory=list)
-    excess: list[np.ndarray] = field(default_factory=list)  # for each group and spot; NaN in other assays
 
 
 def collect(planned: PlannedAtlas, atlas: AtlasFile, model: Reconstruction, write_pseudobulk: Writer) -> Evidence:
@@ -60,9 +47,6 @@ def collect(planned: PlannedAtlas, atlas: AtlasFile, model: Reconstruction, writ
         compare_sections(sections.reset_index()),
         pd.concat([part.types for part in parts], ignore_index=True),
         np.sum([part.histogram for part in parts], axis=0),
-        pd.Series([part.strongest_pattern for part in parts]).max(),
-        [group for part in parts for group in part.groups],
-        [excess for part in parts for excess in part.excess],
     )
 
 
@@ -72,24 +56,15 @@ def _collect_assay(
     assay = spots["assay"].iloc[0]
     genes, profiles = planned.selection.genes[assay], model.profiles(spots)
     symbols = shown_names(signature_genes(planned.signatures.loc[genes])).to_numpy()
-    sample = spots.sample(min(len(spots), SEARCHED_SPOTS), random_state=planned.plan.seed).sort_index()
-    signatures = planned.assay_signatures(assay)
-    found = find_patterns(list(model.explain(sample)), signatures)
-    real = [pattern for pattern in found if pattern.strength > BEYOND_CHANCE]
-    patterns = sorted(real, key=lambda pattern: not stands_out(pattern, found))[:_MOST_GROUPS]
-
-    markers = find_markers(profiles, signatures.T)
-    groups = [*markers, *(pattern.columns for pattern in patterns)]
-    marker_counts = np.zeros_like(model.abundance)
-    excess = np.full((len(patterns), len(atlas.obs)), np.nan, np.float32)
+    markers = find_markers(profiles, planned.assay_signatures(assay).T)
+    members = np.column_stack([np.isin(np.arange(len(genes)), own) for own in markers])
+    members, marker_counts = sparse.csr_matrix(members, dtype=np.int32), np.zeros_like(model.abundance)
     totals = spots.groupby("section", observed=True)["total"]
     sizes, medians = totals.size().to_dict(), totals.median()
 
     def measure(block: SpotBlock) -> tuple[str, Tally]:
-        observed, expected = group_sums(block, groups)
-        marker_counts[block.rows] = observed[: len(markers)].T
-        excess[:, block.rows] = (observed[len(markers) :] + 1) / (expected[len(markers) :] + 1)
-        return block.section, Tally.of(block, sizes[block.section])
+        marker_counts[block.rows] = (block.counts @ members).toarray()
+        return block.section, Tally.of(block, sizes[block.section], len(profiles))
 
     rows, histograms = [], []
     for section, parts in groupby(in_threads(measure, model.explain(spots)), itemgetter(0)):
@@ -107,28 +82,8 @@ def _collect_assay(
     places = pd.DataFrame(atlas.coordinates[spots.index], spots.index, ["x", "y"]).assign(section=spots["section"])
     abundance = model.abundance[spots.index]
     types = measure_types(profiles, markers, abundance, deviations, marker_shares, places, atlas.cell_types)
-    marked = {gene: name for name, own in zip(atlas.cell_types, markers, strict=True) for gene in symbols[own]}
     return Evidence(
         pd.DataFrame(rows),
         types.assign(assay=assay, markers=[list(symbols[own[:8]]) for own in markers]),
         np.sum(histograms, axis=0),
-        found[0].strength if found else np.nan,
-        list(_describe(patterns, excess, spots, symbols, marked, found)),
-        list(excess),
     )
-
-
-def _describe(
-    patterns: list[Pattern],
-    excess: np.ndarray,
-    spots: pd.DataFrame,
-    symbols: np.ndarray,
-    marked: dict[str, str],
-    found: list[Pattern],
-) -> Iterable[GeneGroup]:
-    for pattern, values in zip(patterns, excess, strict=True):
-        peaks = pd.Series(values[spots.index], spots.index).groupby(spots["section"], observed=True).quantile(0.95)
-        genes, sections = list(symbols[pattern.columns]), list(peaks.nlargest(3).index)
-        known = {gene: marked[gene] for gene in genes if gene in marked}
-        assay, is_notable = spots["assay"].iloc[0], stands_out(pattern, found)
-        yield GeneGroup(assay, genes, pattern.coherence, pattern.fold, sections, is_notable, known)

@@ -7,11 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from spotatlas.atlas.reader import AtlasFile
-from spotatlas.core.files import atomic, write_csv, write_json
+from spotatlas.core.files import write_csv, write_json
 from spotatlas.core.stage import stage
 from spotatlas.fitting.planned import PlannedAtlas, by_chunk
 from spotatlas.qc.blocks import Reconstruction
@@ -23,7 +22,7 @@ from spotatlas.qc.checks.inputs import check_inputs
 from spotatlas.qc.checks.markers import check_markers
 from spotatlas.qc.checks.new_sections import check_new_sections
 from spotatlas.qc.checks.outlying_sections import check_outliers
-from spotatlas.qc.checks.reference_fit import check_reference_fit
+from spotatlas.qc.checks.reference_fit import check_reference_fit, unknown_populations
 from spotatlas.qc.checks.resources import check_resources
 from spotatlas.qc.checks.seams import check_seams, measure_rounds, measure_seams
 from spotatlas.qc.checks.self_test_recovery import check_self_test
@@ -48,22 +47,25 @@ def examine(
     signatures: Path,
     fits: list[Path],
     shared: list[Path],
+    held_out: list[Path],
     atlas: Path,
     qc: Path,
     self_test: Path,
     pseudobulk: Path,
-    unexplained: Path,
+    unknown_types: Path,
 ) -> None:
     """pseudobulk.h5ad is written here, as it needs the same pass over the counts."""
     planned = PlannedAtlas.load(plan, selection, sections, signatures)
     finished = AtlasFile(atlas)
     write_csv(self_test, _self_test(finished))
-    write_json(qc, _judge(planned, finished, by_chunk(fits), by_chunk(shared), pseudobulk, unexplained))
+    unknown = unknown_populations(planned, finished, held_out)
+    write_csv(unknown_types, unknown.drop(columns="section").round(4))
+    write_json(qc, _judge(planned, finished, by_chunk(fits), by_chunk(shared), pseudobulk, unknown))
 
 
 def _self_test(atlas: AtlasFile) -> pd.DataFrame:
     assert atlas.self_test is not None  # the merge has just made it
-    return atlas.self_test.drop(columns=["noise_floor", "noise_slope"]).round(4)
+    return atlas.self_test.drop(columns=["noise_floor", "noise_slope"], errors="ignore").round(4)
 
 
 def _judge(
@@ -72,21 +74,23 @@ def _judge(
     fit_files: Mapping[str, Path],
     globals_files: Mapping[str, Path],
     pseudobulk: Path,
-    unexplained: Path,
+    unknown: pd.DataFrame,
 ) -> dict[str, Any]:
     model = Reconstruction(planned, atlas)
     with pseudobulk_writer(pseudobulk, atlas) as write:
         evidence = collect(planned, atlas, model, write)
     trainings = read_trainings(planned.plan, fit_files, globals_files)
-    chunks = measure_seams(planned, model.abundance, fit_files)
+    chunks = measure_seams(planned, fit_files)
     rounds = measure_rounds(planned, model.abundance, globals_files)
     edits = ReferenceEdits.of(planned.plan)
     assays = {assay.name for assay in planned.plan.assays}
     earlier = [each.training for each in planned.extended.models if each.assay in assays] if planned.extended else []
     checks = [
         check_convergence(trainings, earlier),
-        check_reference_fit(evidence.groups, evidence.strongest_pattern),
-        check_background(evidence.sections, is_held_down=all(assay.priors == "tuned" for assay in planned.plan.assays)),
+        check_reference_fit(
+            unknown, n_spots=atlas.obs["assay"].value_counts().max(), is_set_apart=planned.plan.is_tuned
+        ),
+        check_background(evidence.sections, is_tuned=planned.plan.is_tuned),
         check_spot_totals(atlas),
         check_outliers(evidence.sections),
         *([check_new_sections(evidence.sections)] if planned.extended else []),
@@ -94,14 +98,12 @@ def _judge(
         check_markers(evidence.types),
         check_similar(evidence.types, edits),
         check_flat(evidence.types, edits),
-        check_seams(chunks, rounds, shares_globals=bool(globals_files), is_extension=bool(earlier)),
+        check_seams(chunks, rounds, shares_globals=len(rounds) > 0, is_extension=bool(earlier)),
         check_dropped(evidence.sections, planned.plan),
         check_inputs(planned.plan),
         check_resources(trainings, planned.plan),
     ]
     checks.sort(key=lambda check: WORST_FIRST.index(check.status))
-    with atomic(unexplained) as partial:
-        np.save(partial, np.reshape(evidence.excess, (len(evidence.groups), len(atlas.obs))))
     for check in checks:
         log.info("%s: %s. %s", check.name, check.status, check.reason)
     return {
@@ -109,10 +111,7 @@ def _judge(
         "checks": [asdict(check) for check in checks],
         "sections": _records(evidence.sections),
         "cell_types": _records(evidence.types),
-        "unexplained": {
-            "strongest": np.nan_to_num(evidence.strongest_pattern),
-            "groups": list(map(asdict, evidence.groups)),
-        },
+        "unknown_types": _records(unknown),
         "self_test": _records(_self_test(atlas)),
         "chunks": _records(chunks),
         "fits": [_about(training) for training in trainings],

@@ -21,15 +21,16 @@ class Tally:
         self.by_type = np.zeros((n_types, n_genes))  # observed counts, shared out in the model's proportions
         self.histogram = np.zeros((_N_BINS, _N_BINS), np.int64)  # observed x expected
         self._observed, self._expected, self._from_cells = np.zeros((3, n_genes))
-        self._log_likelihood = self._best_log_likelihood = 0.0
+        self._log_likelihood = self._best_log_likelihood = self._unknown = 0.0
         self._moments = np.zeros((3, 3))
         self._n_spots = n_spots
 
     @classmethod
-    def of(cls, block: SpotBlock, n_spots: int) -> Self:
+    def of(cls, block: SpotBlock, n_spots: int, n_types: int) -> Self:
         """Of one block, in a section of `n_spots`."""
-        tally, swept = cls(n_spots, *block.profiles.shape), sweep_counts(block)
-        tally.by_type, tally._observed, totals = swept.by_type, swept.by_gene, swept.by_spot
+        tally, swept = cls(n_spots, n_types, block.profiles.shape[1]), sweep_counts(block)
+        tally.by_type, tally._observed, totals = swept.by_type[:n_types], swept.by_gene, swept.by_spot
+        tally._unknown = swept.by_type[n_types:].sum(dtype=float)
         abundance, profiles, background = (
             each.astype(float) for each in (block.abundance, block.profiles, block.background)
         )
@@ -77,7 +78,7 @@ class Tally:
         spread = np.sqrt(abs(covariance.diagonal().prod()))
         return {
             "reconstruction_r": covariance[0, 1] / spread if spread > 0 else np.nan,
-            "background": 1 - self.by_type.sum() / total,
+            "background": 1 - (self.by_type.sum() + self._unknown) / total,
             "surplus": surplus.clip(0).sum() / total,
             "explained": (levelled - uniform) / room if is_measurable else np.nan,
         }

@@ -93,13 +93,6 @@ def analysis_layers(
         yield Graded("distance", title, distances, 0, unit, " µm", "diverging", (-reach, reach), is_fact=True)
 
 
-def unexplained_layers(groups: Sequence[Mapping[str, Any]], excess: np.ndarray) -> Iterator[Layer]:
-    for number, (group, values) in enumerate(zip(groups, excess, strict=True), start=1):
-        title, ends = f"Unexplained: {', '.join(group['genes'][:3])}", (1, 1.5 * group["fold"])
-        unit, suffix = "Observed over expected counts", " times the expected counts"
-        yield Graded(f"unexplained{number}", title, values.clip(0, 1e6), 1, unit, suffix, ends=ends)
-
-
 def users_layers(atlas: AtlasFile, analysis: Analysis, shown: Report) -> Iterator[Layer]:
     """The labels of `analysis.within`, and those of `report.columns` that vary within a section."""
     obs, within = atlas.obs, analysis.within

@@ -1,7 +1,6 @@
 """Links from the sections and types that a check names to the maps that show what it saw."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,7 +34,6 @@ class Link:
 class CheckLinks:
     sections: Sequence[str]
     types: Sequence[str]
-    groups: Sequence[Mapping[str, Any]]  # of unexplained genes
     has_unknown: bool = False
 
     def faulted(self, check: Mapping[str, Any]) -> list[Link]:
@@ -48,35 +46,26 @@ class CheckLinks:
         names = [*_each("section", self.sections), *_each("type", self.types), *self._faulted(check)]
         quoted = {text: (kind, name) for kind, name in names for text in (f"'{name}'", listing([name]))}
         pattern = "|".join(map(re.escape, sorted(quoted, key=len, reverse=True)))
-        mentions: Counter[str] = Counter()
         for place, piece in enumerate(re.split(f"({pattern})", check["reason"])):
-            if place % 2:
-                yield self._link(check["name"], *quoted[piece], mentions[piece])
-                mentions[piece] += 1
-            else:
-                yield piece
+            yield self._link(check["name"], *quoted[piece]) if place % 2 else piece
 
     def _faulted(self, check: Mapping[str, Any]) -> list[tuple[str, str]]:
         types = (name for name in check.get("cell_types", []) if name in self.types)
         return [*_each("section", check.get("sections", [])), *_each("type", types)]
 
-    def _link(self, check: str, kind: str, name: str, mention: int = 0) -> Link:
+    def _link(self, check: str, kind: str, name: str) -> Link:
         if kind == "type":
             view = {"map": f"type:{name}", "as": "proportion"} | (
                 {"beside": _BESIDE[check]} if check in _BESIDE else {}
             )
         else:
-            view = {"section": name} | self._section_map(check, name, mention)
+            view = {"section": name} | self._section_map(check)
         return Link(kind, name, map_link(**view))
 
-    def _section_map(self, check: str, name: str, mention: int) -> dict[str, str]:
+    def _section_map(self, check: str) -> dict[str, str]:
         if check == "spot_totals":
             return {"map": "total"}
-        if check == "reference_fit" and self.has_unknown:
-            return {"map": "unknown"}
-        # The reason names each group's strongest section, in the order of the groups.
-        own = [number for number, group in enumerate(self.groups, start=1) if group["sections"][0] == name]
-        return {"map": f"unexplained{own[mention]}"} if check == "reference_fit" and mention < len(own) else {}
+        return {"map": "unknown"} if check == "reference_fit" and self.has_unknown else {}
 
 
 def _each(kind: str, names: Iterable[str]) -> list[tuple[str, str]]:

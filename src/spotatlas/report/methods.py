@@ -28,14 +28,9 @@ def write_methods(
 ) -> tuple[str, list[str]]:
     in_use = set(atlas.obs["chunk"])
     models = [model for model in atlas.models if in_use & set(model.chunks)]
-    cell2location, pyro, torch, ours = (
-        _each(model.training.versions[name] for model in models)
-        for name in ("cell2location", "pyro-ppl", "torch", "spotatlas")
-    )
     sentences = [
         f"We mapped {len(atlas.cell_types)} cell types onto {counted(len(atlas.obs), 'spot')} of "
-        f"{counted(len(atlas.sections), 'section')} with the cell2location model (Kleshchevnikov et al. 2022; "
-        f"cell2location {cell2location}, Pyro {pyro}, PyTorch {torch}), run by spotatlas {ours} under Snakemake "
+        f"{counted(len(atlas.sections), 'section')} with {_software(models)} under Snakemake "
         f"{atlas.about['versions']['snakemake']} (Mölder et al. 2021).",
         _signatures(atlas.signature_origin),
         *(
@@ -52,6 +47,22 @@ def write_methods(
     return text, [reference for citation, reference in (_REFERENCES | REFERENCES).items() if citation in text]
 
 
+def _software(models: list[FittedModel]) -> str:
+    cell2location, pyro, torch, ours = (
+        _each(model.training.versions[name] for model in models)
+        for name in ("cell2location", "pyro-ppl", "torch", "spotatlas")
+    )
+    if models[0].tuned:
+        return (
+            f"the tuned model of spotatlas {ours}, which has cell2location's negative binomial likelihood "
+            "(Kleshchevnikov et al. 2022), run"
+        )
+    return (
+        f"the cell2location model (Kleshchevnikov et al. 2022; cell2location {cell2location}, Pyro {pyro}, "
+        f"PyTorch {torch}), run by spotatlas {ours}"
+    )
+
+
 def _each(values: Iterable[object]) -> str:
     return " and ".join(dict.fromkeys(map(str, values)))
 
@@ -61,13 +72,14 @@ def _signatures(origin: SignatureOrigin) -> str:
         source = "supplied as a table" if origin.method == "given" else "those of an earlier atlas"
         return f"The cell types' expression signatures were {source}."
     cutoffs = ("cell_count_cutoff", "cell_percentage_cutoff2", "nonz_mean_cutoff")
+    how = "by Poisson regression with empirical Bayes shrinkage" if origin.is_direct else _SIGNATURES[origin.method]
     return (
-        f"Signatures were estimated from the single-cell reference {_SIGNATURES[origin.method]}"
+        f"Signatures were estimated from the single-cell reference {how}"
         f"{', adjusting for ' + ', '.join(origin.effects) if origin.effects else ''}, after filtering genes "
         f"({', '.join(f'{name} {origin.gene_filter[name]:g}' for name in cutoffs)}"
         f"{f'; at least {LEAST_COUNTS} counts in one type, or a marker of one' if origin.drops_noisy else ''}"
         f"{'; mitochondrial genes removed' if origin.gene_filter['drop_mitochondrial'] else ''})"
-        f"{', which was not applied to the genes of the spatial panel' if origin.spares_panel else ''}."
+        f"{', which was not applied to the genes that the sections express most' if origin.spares_panel else ''}."
     )
 
 
@@ -95,9 +107,9 @@ def _mapping(batch: list[FittedModel], atlas: AtlasFile, *, is_only: bool) -> li
     steps = max(model.training.steps or 0 for model in batch)
     length = f" for up to {steps:,} steps" if steps else ""
     sentences = [
-        f"{which} {'was' if len(names) == 1 and not is_only else 'were'} fitted {how} on {len(first.genes):,} genes, "
+        f"{which} {'was' if len(names) == 1 and not is_only else 'were'} fitted {how} on {_genes(first)} genes, "
         f"with {_priors(first)} and {_alphas(first)}.",
-        f"Variational inference used {engine}{length}, with seed {training.seed}.",
+        _learnt(first) if first.tuned else f"Variational inference used {engine}{length}, with seed {training.seed}.",
     ]
     if training.held_background:
         sentences.append(
@@ -107,6 +119,23 @@ def _mapping(batch: list[FittedModel], atlas: AtlasFile, *, is_only: bool) -> li
     if errors := [model.training.nuclei_error for model in batch if model.training.nuclei_error]:
         sentences.append(f"Nuclei counts informed the fit, with a relative error of {errors[0]:g}.")
     return sentences
+
+
+def _genes(model: FittedModel) -> str:
+    n_fitted = len(model.tuned.get("genes", model.genes))
+    return (
+        f"{n_fitted:,}"
+        if n_fitted == len(model.genes)
+        else f"the {n_fitted:,} most informative of {len(model.genes):,}"
+    )
+
+
+def _learnt(model: FittedModel) -> str:
+    return (
+        f"Gene factors and {counted(len(model.tuned['populations']), 'population')} that the reference lacks were "
+        f"learnt from a sample of spots (seed {model.training.seed}). Each spot was then fitted by maximum "
+        f"likelihood, and {float(model.tuned['leak']):.0%} of its surroundings' mean counts were taken off as leaked."
+    )
 
 
 def _priors(model: FittedModel) -> str:
@@ -119,6 +148,11 @@ def _priors(model: FittedModel) -> str:
 def _uncertainty(atlas: AtlasFile) -> list[str]:
     if atlas.self_test is None:
         return []
+    if atlas.models[0].tuned:
+        return [
+            "The proportions and their 90% intervals were read from each spot's fit by a network that was trained on "
+            "simulated spots like the tissue's."
+        ]
     sources = "each spot's Fisher information and the uncertainty of each type's level"
     if (atlas.self_test["spots_from"] == "held-out cells").all():
         sources += ", with the variation between cells that mixtures of held-out reference cells showed"
@@ -141,4 +175,5 @@ def _scale(atlas: AtlasFile, models: list[FittedModel]) -> str:
     scales = ["the counted nuclei"] * any(counted_nuclei)
     scales += ["the expected mean number of cells per spot"] * (not all(counted_nuclei))
     own = ", or to a section's own mean where that was known" if "cells_per_spot" in atlas.obs else ""
-    return f"Cell numbers are posterior mean abundances, rescaled to {' or '.join(scales)}{own}."
+    source = "follow each spot's counts" if models[0].tuned else "are posterior mean abundances"
+    return f"Cell numbers {source}, rescaled to {' or '.join(scales)}{own}."

@@ -57,7 +57,6 @@ def report(
     pitch_um: float | None,
     sheet: SheetColumns | None,
     files: dict[str, str],
-    unexplained: Path | None = None,
 ) -> None:
     """`sheet` and `files` give the user's paths, which are kept out of the page."""
     merged, planned = AtlasFile(atlas), PlannedAtlas.load(plan, selection, sections, signatures)
@@ -65,10 +64,6 @@ def report(
     judged = _with_design(read_json(qc), found["design"], hide_folders)
     with reading_back(spot_answers), np.load(spot_answers) as stored:
         by_spot = dict(stored)
-    gene_groups, excess = [], np.empty(0)
-    if unexplained:
-        with reading_back(unexplained):
-            gene_groups, excess = judged["unexplained"]["groups"], np.load(unexplained)
 
     paragraph, references = write_methods(merged, planned.plan, analysis, found)
     write_text(methods, "\n\n".join([paragraph, *references]) + "\n")
@@ -84,8 +79,7 @@ def report(
         "answers": found,
         "overview": overview,
         "nuclei": counted_sections(nuclei),
-        "gene_groups": gene_groups,
-        "links": CheckLinks(list(merged.sections), merged.cell_types, gene_groups, bool(overview.unknown)),
+        "links": CheckLinks(list(merged.sections), merged.cell_types, bool(overview.unknown)),
         "statistics": statistics(found, merged.cell_types, analysis.false_discovery_rate),
         "false_discovery_rate": analysis.false_discovery_rate,
         "methods": paragraph,
@@ -105,7 +99,6 @@ def report(
             layers.users_layers(merged, analysis, shown),
             layers.result_layers(merged, shares.totals, overview.type_colours),
             layers.analysis_layers(by_spot, overview.colours, analysis),
-            layers.unexplained_layers(gene_groups, excess),
         ),
         ROOM - len(parts.encode()),
         pitch_um,

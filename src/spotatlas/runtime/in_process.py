@@ -144,6 +144,7 @@ class InProcessRun:
         for file in shared:
             fit_globals(
                 **self._planned,
+                held_out=self._held_out,
                 fit=file,
                 receipt=file.with_suffix(".json"),
                 chunk=file.stem,
@@ -154,6 +155,7 @@ class InProcessRun:
             fit_chunk(
                 **self._planned,
                 shared=[each for each in shared if each.stem in plan.assay(chunk.assay).globals_chunks],
+                held_out=self._held_out,
                 fit=file,
                 receipt=file.with_suffix(".json"),
                 chunk=chunk.name,
@@ -191,7 +193,8 @@ class InProcessRun:
             qc=self.results / "qc.json",
             self_test=self.results / "tables/self_test.csv",
             pseudobulk=self.results / "pseudobulk.h5ad",
-            unexplained=self._work / "unexplained.npy",
+            held_out=self._held_out,
+            unknown_types=self.results / "tables/unknown_types.csv",
         )
 
     def analyse(self) -> None:
@@ -225,7 +228,6 @@ class InProcessRun:
             qc=self.results / "qc.json",
             answers=self._work / "answers.json",
             spot_answers=self._work / "spot_answers.npz",
-            unexplained=self._work / "unexplained.npy",
             nuclei=self._counted,
             page=self.results / "report.html",
             methods=self.results / "methods.txt",

@@ -92,6 +92,6 @@ def _root(estimate: np.ndarray, fixed: np.ndarray, slope: np.ndarray, side: int)
     return centre + side * np.sqrt((centre**2 - (estimate**2 - fixed) / (1 + slope)).clip(0))
 
 
-def presence(low: np.ndarray, high: np.ndarray, share: float) -> np.ndarray:
+def presence(low: np.ndarray, high: np.ndarray, share: float | np.ndarray) -> np.ndarray:
     """1 where the whole interval is at or above `share`, -1 where it is below, and else 0."""
     return (low >= share).astype(np.int8) - (high < share)

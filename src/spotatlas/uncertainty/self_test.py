@@ -8,13 +8,12 @@ from scipy import sparse
 
 from spotatlas.core.threads import in_threads
 from spotatlas.inputs.reference.held_out import HeldOutCells
+from spotatlas.model.known_mixtures import known_mixtures
 from spotatlas.uncertainty.intervals import CellNoise, counting_variance
 from spotatlas.uncertainty.spot_model import fit_spots, scaled_to_sum
 
 CONFUSED = 0.15  # the share of one type's cells that are taken for another's
 ALIKE = 0.01  # two signatures of one population may be this far apart
-_LEAST_SPOTS, _SPOTS_PER_TYPE, _TYPES_PER_SPOT = 300, 25, 4
-_MOST_CELLS = 100
 _ROOM_WITHOUT_PRIOR = 1.2  # this fit gives all of two look-alike types to either one, where the real one shares it out
 _SPOTS_AT_ONCE = 250
 
@@ -33,7 +32,7 @@ class Conditions:
 def self_test(conditions: Conditions, cells: HeldOutCells | None, names: list[str], *, seed: int) -> pd.DataFrame:
     """A row for each type. Without `cells`, the spots are drawn from the model."""
     rng = np.random.default_rng([seed, 13])
-    truth = _compositions(len(names), conditions.cells_per_spot, rng)
+    truth = known_mixtures(len(names), conditions.cells_per_spot, rng)
     alike = signature_distances(conditions.signatures * conditions.platform) < ALIKE
     is_one_cell = cells.lacks_others() if cells else np.zeros(len(names), bool)
     if cells:
@@ -51,7 +50,7 @@ def self_test(conditions: Conditions, cells: HeldOutCells | None, names: list[st
     true, found = truth / n_cells, np.vstack(signals) / np.vstack(signals).sum(axis=1, keepdims=True)
     noise = _cell_noise(true, found, np.vstack(variances), n_cells)
     is_measured = True if cells else alike.sum(axis=1) > 1
-    return _scores(true, found, names).assign(
+    return scores(true, found, names).assign(
         spots_from="held-out cells" if cells else "the model",
         n_spots=len(truth),
         counts_per_spot=float(np.concatenate(depths).mean().round()),
@@ -70,16 +69,6 @@ def signature_distances(profiles: np.ndarray) -> np.ndarray:
 def _or_worst(noise: np.ndarray, is_untested: np.ndarray) -> np.ndarray:
     """A cell that is its own signature shows no noise, though its type is the least known."""
     return np.where(is_untested, noise.max(), noise)
-
-
-def _compositions(n_types: int, cells_per_spot: float, rng: np.random.Generator) -> np.ndarray:
-    """Cells by spot and type. Every type leads as many spots as any other, and is absent from many."""
-    n_spots = max(_LEAST_SPOTS, _SPOTS_PER_TYPE * n_types)
-    lead = np.eye(n_types, dtype=int)[np.arange(n_spots) % n_types]
-    is_there = (rng.random(lead.shape) < min(0.4, (_TYPES_PER_SPOT - 1) / n_types)) | (lead > 0)
-    weights = rng.exponential(size=lead.shape) * is_there
-    n_others = rng.poisson(np.clip(cells_per_spot - 1, 0, _MOST_CELLS), n_spots)
-    return lead + rng.multinomial(n_others, weights / weights.sum(axis=1, keepdims=True))
 
 
 def _mix(
@@ -107,7 +96,7 @@ def _draw(
     return rng.poisson(rng.gamma(1 / dispersion, mean * dispersion)).astype(np.float32), profiles
 
 
-def _scores(true: np.ndarray, found: np.ndarray, names: list[str]) -> pd.DataFrame:
+def scores(true: np.ndarray, found: np.ndarray, names: list[str]) -> pd.DataFrame:
     taken_for = np.linalg.lstsq(true, found)[0]  # row: the true type
     others = taken_for - np.diag(np.diag(taken_for))
     swapped = np.maximum(others, others.T)

@@ -10,7 +10,7 @@ from scipy import sparse
 from spotatlas.core.files import atomic
 from spotatlas.core.reading import reading_back
 
-_CELLS_PER_TYPE = 60
+_CELLS_PER_TYPE, _CELLS_FOR_STATES = 60, 4000
 _NO_COUNTS = 1e-9  # what rounding leaves of a subtraction
 
 
@@ -52,9 +52,13 @@ class HeldOutCells:
         return type(self)(self.counts[:, columns], self.cell_type, self.others_means[:, columns])
 
 
-def choose_held_out(cell_type: np.ndarray) -> np.ndarray:
-    """Ascending positions of at most a third of each type's cells, and at least one."""
+def choose_held_out(cell_type: np.ndarray, *, for_states: bool = False) -> np.ndarray:
+    """Ascending positions of at most a third of each type's cells, and at least one.
+
+    The tuned priors find a type's states in these cells and hold them out in turn, so they take more.
+    """
     rng = np.random.default_rng(0)
     of_type = [np.flatnonzero(cell_type == number) for number in np.unique(cell_type)]
-    chosen = [rng.permutation(own)[: np.clip(len(own) // 3, 1, _CELLS_PER_TYPE)] for own in of_type]
-    return np.sort(np.concatenate(chosen))
+    most = np.clip(_CELLS_FOR_STATES // len(of_type), _CELLS_PER_TYPE, 4 * _CELLS_PER_TYPE)
+    sizes = [most if for_states else np.clip(len(own) // 3, 1, _CELLS_PER_TYPE) for own in of_type]
+    return np.sort(np.concatenate([rng.permutation(own)[:size] for own, size in zip(of_type, sizes, strict=True)]))

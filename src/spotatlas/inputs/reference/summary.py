@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -25,6 +26,7 @@ from spotatlas.inputs.reference.cells import ReferenceCells, open_cells
 from spotatlas.inputs.reference.gene_filter import is_well_measured, passes_filter
 from spotatlas.inputs.reference.held_out import HeldOutCells, choose_held_out
 from spotatlas.inputs.reference.merged_studies import Detections
+from spotatlas.model.tuned.batches import BatchEffects, unlinked_types
 from spotatlas.store.sections import SectionStore
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 
 # Counts below this are tallied in a dense table, and the rare larger ones in a sparse one.
 _COMMON_COUNTS = 128
+_SECTIONS_READ = 12  # of each assay, to see which genes it expresses
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class ReferenceSummary:
     histogram: tuple[np.ndarray, np.ndarray, np.ndarray]
     """A gene's position, a non-zero count, and the number of cells that have that count of that gene."""
     spared: list[str] | None
-    """The symbols and IDs of the genes that were kept only for being in a panel. None without tuned priors."""
+    """The symbols and IDs of the genes that were kept only for the sections' sake. None without tuned priors."""
     removed_genes: dict[str, int]
     left_out_types: dict[str, str]
     warnings: list[str]
@@ -85,19 +88,40 @@ class ReferenceSummary:
 
 @stage
 def check_reference(*, sections: list[Path], summary: Path, held_out: Path, reference: Reference, genes: Genes) -> None:
-    """`sections` holds the store's index under tuned priors, whose filter spares the genes of small panels."""
+    """`sections` holds the store's index under tuned priors, whose filter spares what the sections express."""
     with open_cells(reference) as cells:
-        made, columns = summarise(cells, genes, _panel_genes(SectionStore(sections[0])) if sections else None)
+        made, columns = summarise(cells, genes, _expressed_genes(SectionStore(sections[0])) if sections else None)
         types = cells.groups.obs["label"].cat.codes.to_numpy(np.int64)
-        chosen = choose_held_out(types)
+        chosen = choose_held_out(types, for_states=bool(sections))
         counts = cells.read(cells.groups.rows[chosen], columns)
+    if sections and reference.method != "means" and len(made.groups) > len(made.cell_types):
+        codes = np.column_stack([column.cat.codes for _, column in cells.groups.obs.items()])
+        counts = _without_batches(counts, np.unique(codes, axis=0, return_inverse=True)[1][chosen], made)
     HeldOutCells.of(counts, types[chosen], made.cluster_means(), np.bincount(types)).save(held_out)
     made.save(summary)
 
 
-def _panel_genes(store: SectionStore) -> set[str]:
-    panels = [genes for name in store.names if len(genes := store[name].genes()) <= LARGEST_PANEL]
-    return {name for genes in panels for key in ("symbol", "id") for name in genes[key]} - {""}
+def _expressed_genes(store: SectionStore) -> set[str]:
+    """The names of each assay's best-expressed genes. The filter would remove just those that mark a missing type."""
+    names = set()
+    for _, sections in pd.Series(store.names).groupby([store.assay(name) for name in store.names]):
+        tables = []
+        for name in sections.iloc[:: -(-len(sections) // _SECTIONS_READ)]:
+            genes = store[name].genes()
+            totals = sum(
+                np.bincount(b.indices, b.data, len(genes)) for b in store[name].counts(np.arange(len(genes))).blocks()
+            )
+            tables.append(genes.assign(share=totals / max(1, np.sum(totals))))
+        best = pd.concat(tables).groupby(["symbol", "id"])["share"].max()
+        names |= {name for both in best[best > 0].nlargest(LARGEST_PANEL).index for name in both}
+    return names - {""}
+
+
+def _without_batches(counts: sparse.csr_matrix, group: np.ndarray, summary: ReferenceSummary) -> sparse.csr_matrix:
+    effects, levelled = BatchEffects.fit(summary.groups, summary.n_cells, summary.sums), counts.astype(np.float32)
+    for cell, (start, stop) in enumerate(pairwise(counts.indptr)):
+        levelled.data[start:stop] /= effects.of(group[[cell]])[0, counts.indices[start:stop]]
+    return levelled
 
 
 def summarise_reference(reference: Reference, genes: Genes) -> ReferenceSummary:
@@ -122,7 +146,7 @@ def summarise(
 ) -> tuple[ReferenceSummary, np.ndarray]:
     """The summary, and its genes' columns in the file.
 
-    With `spared`, the filter is that of tuned priors: stricter, but a gene named there passes if any cell has it.
+    With `spared`, the filter is that of tuned priors: stricter, but a gene named there always passes.
     """
     cells, counts = file.groups, file.counts
     codes = np.column_stack([cells.obs[key].cat.codes.to_numpy(np.int64) for key in cells.obs])
@@ -149,7 +173,7 @@ def summarise(
         by_type = (groups[:, 0] == np.unique(groups[:, 0])[:, None]) @ sums
         expressed &= is_well_measured(by_type[:, features], expressed)
     is_spared = counts.genes[["symbol", "id"]].isin(spared or ()).any(axis=1).to_numpy()
-    saved = is_spared & (n_detected[features] > 0) & ~expressed
+    saved = is_spared & ~expressed
     expressed |= saved
     mitochondrial = is_mitochondrial(counts.genes) & settings.drop_mitochondrial
     table = unambiguous(counts.genes)
@@ -188,6 +212,13 @@ def summarise(
         raise UserError(
             f"{file.path}: the cells of {listing(silent)} have no counts in any gene that passes the filter. Add the "
             "type to reference.exclude_types."
+        )
+    if len(sets := unlinked_types(groups)) > 1:
+        warnings.append(
+            f"{file.path}: type and batch are confounded, as these types share no batch: "
+            f"{' against '.join(listing(cell_types[own]) for own in sets[:4])}. A batch's depth and its effect on each "
+            "gene cannot be told from those types' own, so the shares of one set against another are uncertain. Add "
+            "cells of some type from both batches, or unset reference.batch if all were sequenced alike."
         )
     tally = histogram[columns].tocoo()
     saved_names = table[kept & saved][["symbol", "id"]].to_numpy().ravel()

@@ -9,16 +9,16 @@ from spotatlas.qc.verdicts import Above, Check, verdict, worst
 BACKGROUND = Above(0.2, 0.5)
 
 
-def check_background(sections: pd.DataFrame, *, is_held_down: bool) -> Check:
-    """`is_held_down`: by the priors. A low share then proves nothing, and what it would take up shows as a surplus."""
-    shares = sections[["background", "surplus"]].max(axis=1) if is_held_down else sections["background"]
+def check_background(sections: pd.DataFrame, *, is_tuned: bool) -> Check:
+    """The tuned priors' background is only leaked RNA. What else no type explains shows as a surplus."""
+    shares = sections[["background", "surplus"]].max(axis=1) if is_tuned else sections["background"]
     overall = np.average(shares, weights=sections["n_spots"])
     swamped = sections.assign(share=shares)[shares > BACKGROUND.warn].sort_values("share", ascending=False)
-    if is_held_down:
-        reason = f"The priors hold the background near zero. Overall, {overall:.1%} of the counts are left unexplained."
+    if is_tuned:
+        reason = f"Overall, {overall:.1%} of the counts have leaked from other spots, or are left unexplained."
         cure = (
-            "These sections have much ambient RNA, or expression that the reference does not match, and it is given to "
-            "the nearest types. Compare their maps with those from mapping.priors: cell2location."
+            "These sections have much ambient RNA, or expression that the reference does not match. Trust a type's "
+            "low shares in them only where it is called present."
         )
     else:
         reason = f"Overall, {overall:.1%} of the counts are put down to background."

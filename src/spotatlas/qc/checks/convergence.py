@@ -9,6 +9,7 @@ from spotatlas.config.fitting import STOCK_STEPS
 from spotatlas.core.messages import counted
 from spotatlas.engine.fit import TrainingRecord
 from spotatlas.engine.schedule import USUAL_MAX_STEPS
+from spotatlas.model.tuned.learning import STEPS
 from spotatlas.qc.training import NOTHING_TRAINED, Training
 from spotatlas.qc.verdicts import (
     WORST_FIRST,
@@ -37,6 +38,8 @@ def late_drop(training: Training) -> float:
 
 def judge_training(training: Training) -> Status:
     record = training.record
+    if record.engine == "direct":
+        return "pass" if record.converged else "warn"
     if record.steps < LEAST_STEPS:
         return "fail"
     if record.converged is None:
@@ -48,13 +51,15 @@ def judge_training(training: Training) -> Status:
 
 def _judge_earlier(training: HowTrained) -> Status:
     """An atlas keeps no loss curve, so this finds only fits that were cut short."""
-    if training.steps is not None and training.steps < LEAST_STEPS:
+    if training.engine != "direct" and training.steps is not None and training.steps < LEAST_STEPS:
         return "fail"
     return "warn" if training.converged is False else "pass"
 
 
 def _cure(record: TrainingRecord) -> str:
-    if record.converged:
+    if record.engine == "direct" and record.steps < STEPS:
+        return "Delete mapping.max_steps, and run again. Until then, the other checks mean less."
+    if record.converged or record.engine == "direct":
         return (
             "Look at the loss curve. If it is unsteady or still falls, check that the reference matches the tissue, "
             "and compare the maps with those from another seed."
@@ -65,7 +70,9 @@ def _cure(record: TrainingRecord) -> str:
 
 def check_convergence(trainings: list[Training], earlier: Sequence[HowTrained] = ()) -> Check:
     """`earlier` are the fits of an atlas that this run extends, whose estimates and gene parameters it keeps."""
-    ranked = sorted(trainings, key=lambda each: (WORST_FIRST.index(judge_training(each)), -late_drop(each)))
+    ranked = sorted(
+        trainings, key=lambda each: (WORST_FIRST.index(judge_training(each)), -np.nan_to_num(late_drop(each), nan=-1))
+    )
     if short := [each for each in ranked if judge_training(each) != "pass"]:
         record = short[0].record
         setbacks = f", and diverged and went back {counted(record.setbacks, 'time')}" if record.setbacks else ""
@@ -86,7 +93,7 @@ def check_convergence(trainings: list[Training], earlier: Sequence[HowTrained] =
         "convergence",
         "Convergence",
         worst([*map(judge_training, ranked), *inherited]),
-        late_drop(ranked[0]) if ranked else np.nan,
+        np.nan_to_num(late_drop(ranked[0])) if ranked else np.nan,
         measure="relative change of the loss between the last two fifths of training, in the worst fit",
         reason=reason,
         cure=cure,

@@ -1,48 +1,69 @@
-"""Does the reference lack a cell type of this tissue?"""
+"""Does the reference lack a population of this tissue?"""
 
-from math import isnan
-from statistics import mode
+from dataclasses import replace
+from pathlib import Path
 
-from spotatlas.core.messages import listing
-from spotatlas.qc.unexplained import GeneGroup
+import numpy as np
+import pandas as pd
+
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.core.messages import counted, listing
+from spotatlas.engine.direct.cpu import CpuSpots
+from spotatlas.fitting.planned import PlannedAtlas
+from spotatlas.fitting.tuned import sample_of
+from spotatlas.merge.unknown_types import describe_unknown, named
+from spotatlas.model.tuned.learning import fit_components
+from spotatlas.model.tuned.likelihood import shares_of
+from spotatlas.model.tuned.unknown import LEAST_SPOTS
 from spotatlas.qc.verdicts import Check, verdict
 
 
-def check_reference_fit(groups: list[GeneGroup], strongest: float) -> Check:
-    notable = [group for group in groups if group.stands_out][:4]
-    if notable:
-        reason = f"These genes are high together where no cell type explains it: {_named(notable)}."
-    elif groups:
-        reason = (
-            "No group of genes stands out as a common missing type would. Sound tissue has weaker groups, from states "
-            f"of a type or from types that are rare or like others. Here they are: {_named(groups[:2])}."
+def unknown_populations(planned: PlannedAtlas, atlas: AtlasFile, held_out: list[Path]) -> pd.DataFrame:
+    """The atlas's own, each with the `section` that has most of it.
+
+    cell2location's model has none, so they are looked for here, in a sample of each assay.
+    """
+    if planned.plan.is_tuned:
+        by_section = atlas.table("unknown").groupby(atlas.obs["section"], observed=True).mean()
+        return atlas.unknown_types.assign(section=[str(own.idxmax()) for _, own in by_section.items()])
+    tables = []
+    for assay, spots in planned.selection.spots.groupby("assay", sort=False):
+        found = fit_components(replace(sample_of(planned, spots, held_out), max_steps=None), CpuSpots)
+        signatures = planned.signatures.loc[planned.selection.genes[assay]]
+        shares = shares_of(found.counts_by_owner()).mean(axis=0)[signatures.shape[1] :]
+        tables.append(describe_unknown(found.profiles, signatures, shares))
+    return named(tables).assign(section="")
+
+
+def check_reference_fit(unknown: pd.DataFrame, *, n_spots: int, is_set_apart: bool) -> Check:
+    """`n_spots` is that of the largest assay. `is_set_apart`: the fit has kept those cells out of the types."""
+    findings = [
+        f"{row['name']} holds {row['share']:.1%} of the RNA, is marked by {', '.join(row['genes'].split(', ')[:6])}, "
+        f"and is nearest to '{row['nearest_type']}'." + f" {listing([row['section']])} has most." * bool(row["section"])
+        for row in unknown.to_dict("records")
+    ]
+    if findings:
+        reason = " ".join(
+            [f"The tissue has {counted(len(findings), 'population')} that the reference lacks.", *findings]
         )
-    elif isnan(strongest):
-        reason = "There are too few spots to search for unexplained genes."
+    elif n_spots < LEAST_SPOTS:
+        reason = f"It takes {LEAST_SPOTS} spots to look for cells that the reference lacks."
     else:
-        reason = "No group of genes is left unexplained."
-    cures = [_cure(group) for group in notable]
+        reason = "No population was found that the reference lacks."
+    effect = (
+        "These cells are mapped by themselves, and count for no type."
+        if is_set_apart
+        else "cell2location's priors give these cells to the types that are most like them: set mapping.priors to "
+        "tuned to keep them apart."
+    )
     return verdict(
         "reference_fit",
         "Fit of the reference",
-        "warn" if notable else "pass",
-        strongest,
-        measure="strength of the strongest group of unexplained genes",
+        "warn" if findings else "pass",
+        unknown["share"].sum() if findings or n_spots >= LEAST_SPOTS else np.nan,
+        measure="share of the RNA that comes from no type of the reference",
         reason=reason,
-        cure=" ".join(["The types most like the missing cells are overestimated in their place.", *cures]),
-        sections=[group.sections[0] for group in notable],
+        cure=f"{effect} Look up which cells express those genes, and add such cells to the reference. A tumour that "
+        "is unlike the reference's shows up here too. docs/reference.md has examples.",
+        sections=unknown["section"][unknown["section"] != ""],
     )
-
-
-def _named(groups: list[GeneGroup]) -> str:
-    return "; ".join(f"{', '.join(group.genes[:5])} (most in {listing(group.sections[:1])})" for group in groups)
-
-
-def _cure(group: GeneGroup) -> str:
-    others = [gene for gene in group.genes if gene not in group.markers_of]
-    if len(others) < len(group.markers_of):
-        return (
-            f"The group of {group.genes[0]} mostly marks '{mode(group.markers_of.values())}', so look for a state or "
-            "a relative of that type that the reference lacks."
-        )
-    return f"Look up which cells express {', '.join(others[:5])}, and add them to the reference."

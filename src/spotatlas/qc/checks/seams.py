@@ -13,6 +13,7 @@ import pandas as pd
 from spotatlas.core.messages import counted, listing
 from spotatlas.engine.fit import Fit
 from spotatlas.fitting.planned import PlannedAtlas
+from spotatlas.fitting.tuned import SPOT_COUNTS
 from spotatlas.qc.training import NOTHING_TRAINED
 from spotatlas.qc.verdicts import Above, Below, Check, Status, verdict, worst
 
@@ -24,15 +25,24 @@ _AGREEMENT = ["abundance_r", "proportions_r", "disagreement"]
 _FEWER = "Use fewer chunks: raise chunking.memory_gb, chunking.max_spots or mapping.gpus."
 
 
-def measure_seams(planned: PlannedAtlas, abundance: np.ndarray, fit_files: Mapping[str, Path]) -> pd.DataFrame:
+def measure_seams(planned: PlannedAtlas, fit_files: Mapping[str, Path]) -> pd.DataFrame:
     """A row for each chunk. Its seam spots are those of other chunks that it fitted again."""
-    rows, pairs = [], []
+    rows, pairs, twice = [], [], {}
     for chunk, file in fit_files.items():
+        fitted = planned.selection.fitted_in(chunk)
+        if (is_seam := (fitted["seam_chunk"] != "").to_numpy()).any():
+            fit = Fit.load(file)
+            values = (
+                fit.arrays[SPOT_COUNTS][:, : len(planned.plan.cell_types)] if fit.arrays else fit.sites["w_sf"].mean()
+            )
+            twice[chunk] = pd.DataFrame(values[is_seam], fitted.index[is_seam])
+    for chunk in fit_files:
         fitted = planned.selection.fitted_in(chunk)
         is_guest = (fitted["chunk"] != chunk).to_numpy()
         rows.append({"chunk": chunk, "assay": fitted["assay"].iloc[0], "n_seam_spots": int(is_guest.sum())})
         if is_guest.any():
-            here, home = Fit.load(file).sites["w_sf"].rows(is_guest).mean(), abundance[fitted.index[is_guest]]
+            here = twice[chunk].loc[fitted.index[is_guest]].to_numpy()
+            home = np.array([twice[own].loc[spot] for spot, own in fitted["chunk"][is_guest].items()])
             ratio = np.log(here.sum(axis=1) / home.sum(axis=1))
             pairs.append(pd.DataFrame({"here": chunk, "home": fitted["chunk"][is_guest], "log_ratio": ratio}))
             rows[-1] |= _agreement(here, home)
@@ -101,15 +111,9 @@ def check_seams(chunks: pd.DataFrame, rounds: pd.DataFrame, *, shares_globals: b
             f"r = {r:.3f}, and {moved:.1%} of a spot's cells change type. The chunks' scales are {spread:.1%} apart."
         )
     split = chunks.loc[chunks["assay"].duplicated(), "assay"]
-    if unmeasured := set(split) - set(rounds["assay"] if shares_globals else twice["assay"]):
+    if set(split) - set(rounds["assay"] if shares_globals else twice["assay"]):
         statuses.append("not_measured")
-        findings.append(
-            f"In {listing(sorted(unmeasured))}, release 0.1.0 took the shared parameters from one chunk, so the "
-            "distance to a joint fit is not known. To fit them from all chunks, delete results/plan.json and "
-            "results/work/globals, and run again."
-            if shares_globals
-            else "The chunks are too small to fit any spot twice, so their agreement was not measured."
-        )
+        findings.append("The chunks are too small to fit any spot twice, so their agreement was not measured.")
     if chunks.empty:
         findings.append(NOTHING_TRAINED)
     elif is_extension:

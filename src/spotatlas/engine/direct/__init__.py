@@ -1,0 +1,1 @@
+"""The engine of `priors: tuned`, which solves each spot by itself."""

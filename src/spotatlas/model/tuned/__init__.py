@@ -1,0 +1,1 @@
+"""What `priors: tuned` assumes and learns. docs/method.md has its equations."""

@@ -1,0 +1,24 @@
+"""How many cells a spot holds. Counts cannot tell a dense section from a deeply read one, so a section's mean is what
+the user counted, and the counts say only how its spots differ."""
+
+import numpy as np
+
+_SPREAD_OF_SIZES = 0.1  # the variance that the sizes of a spot's cells add to the log of its counts
+_LEAST_SLOPE = 0.2
+
+
+def cells_in_spots(
+    signal: np.ndarray, nuclei: np.ndarray, *, mean: float, detection_alpha: float, nuclei_error: float
+) -> np.ndarray:
+    """For one section. `signal` is each spot's counts in units of a cell's, and `nuclei` is NaN where not counted.
+
+    Of the spread of the log of the signal, `1 / detection_alpha` is put down to detection, and the rest to cells.
+    """
+    logs, detection = np.log(signal.clip(1e-9)), 1 / detection_alpha
+    slope = max(_LEAST_SLOPE, 1 - detection / max(logs.var(), 1e-9))
+    cells, is_counted = np.exp(slope * (logs - logs.mean())), np.isfinite(nuclei)
+    if not np.nansum(nuclei):
+        return cells * mean / cells.mean()
+    cells *= nuclei[is_counted].sum() / cells[is_counted].sum()
+    doubt = slope * detection + _SPREAD_OF_SIZES
+    return np.where(is_counted, cells + doubt / (doubt + nuclei_error**2) * (nuclei - cells), cells)

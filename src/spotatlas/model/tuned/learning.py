@@ -1,0 +1,158 @@
+"""Learn an assay's shared parameters from a sample of its spots."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from spotatlas.model.tuned.calibration import train_read_out
+from spotatlas.model.tuned.genes import TissueFit, by_information, enough_genes, first_genes
+from spotatlas.model.tuned.likelihood import Hold, shares_of, sums_along
+from spotatlas.model.tuned.parameters import SpotModel, TunedModel
+from spotatlas.model.tuned.simulation import Simulator
+from spotatlas.model.tuned.states import States
+from spotatlas.model.tuned.unknown import judge, with_candidates
+
+STEPS = 24
+_SETTLING_STEPS, _WIDENING_STEPS = 8, 3
+_SIZE_EXPONENT = 0.7  # a type's counts in the reference say less than all about its counts in a spot
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Everything that decides the shared parameters. All of it has the assay's genes."""
+
+    counts: sparse.csr_matrix
+    signatures: np.ndarray  # types x genes
+    cells: sparse.csr_matrix | None  # some of the reference's
+    cell_type: np.ndarray
+    is_usable: np.ndarray  # for each gene
+    cells_per_spot: float
+    seed: int
+    max_steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Components:
+    """The states and the unknown populations, as a tissue has them."""
+
+    states: States
+    whole: TissueFit  # with all the assay's genes
+    owners: np.ndarray
+    genes: np.ndarray  # those that are worth fitting
+    misfits: list[float]  # after each step
+
+    def counts_by_owner(self) -> np.ndarray:
+        """Of the sample's spots."""
+        assert self.whole.signal is not None
+        return self.whole.signal * self.whole.likelihood().profiles.sum(axis=1) @ self.owners
+
+    @property
+    def parts(self) -> np.ndarray:
+        """Owners x components: how much of each the tissue holds."""
+        assert self.whole.signal is not None
+        return (self.owners * (self.whole.signal.sum(axis=0)[:, None] + 1e-9)).T
+
+    @property
+    def profiles(self) -> np.ndarray:
+        """Of each owner."""
+        return shares_of(self.parts @ self.whole.likelihood().profiles).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Learnt:
+    model: TunedModel
+    simulator: Simulator
+    misfits: list[float]
+    depth: float  # the median spot's counts in the fitted genes
+
+
+def fit_components(sample: Sample, hold: Hold) -> Components:
+    counts, signatures = sample.counts.astype(np.float32), sample.signatures
+    states = States.find(signatures, sample.cells, sample.cell_type)
+    ranked = by_information(signatures, counts, sample.is_usable)
+    genes = first_genes(ranked, counts)
+    fit, owners, misfits = _fit_tissue(counts[:, genes], states, signatures, genes, sample.max_steps, hold)
+    worth_fitting = np.union1d(genes, enough_genes(ranked, counts, fit.misfit(states.owner)))
+    return Components(states, _widened(fit, genes, counts, states, hold), owners, worth_fitting, misfits)
+
+
+def learn(sample: Sample, hold: Hold) -> Learnt:
+    found = fit_components(sample, hold)
+    fit, genes = _narrowed(found.whole, found.genes), found.genes
+    likelihood, n_types, n_states = fit.likelihood(), len(sample.signatures), len(found.states.owner)
+    totals = likelihood.profiles.sum(axis=1).clip(1e-20)
+    yields = shares_of(found.parts[:n_types, :n_states]) @ totals[:n_states]
+    sizes = sample.signatures.sum(axis=1) ** _SIZE_EXPONENT * yields
+    spot_model = SpotModel(
+        genes,
+        likelihood._replace(profiles=likelihood.profiles / totals[:, None]),
+        found.owners.astype(np.float32),
+        (sizes / sizes.mean()).clip(1e-6).astype(np.float32),
+    )
+
+    simulator = Simulator(found.states, fit, spot_model, hold)
+    signal = hold(sample.counts[:, genes]).solve(spot_model.likelihood)
+    read_out = train_read_out(simulator, signal, sample.cells_per_spot, np.random.default_rng([sample.seed, 24]))
+    profiles = found.profiles
+    model = TunedModel(spot_model, read_out, found.whole.platform, profiles, profiles[:, genes].sum(axis=1).clip(1e-6))
+    return Learnt(model, simulator, found.misfits, float(np.median(signal.sum(axis=1))))
+
+
+def _fit_tissue(
+    counts: sparse.csr_matrix,
+    states: States,
+    signatures: np.ndarray,
+    genes: np.ndarray,
+    max_steps: int | None,
+    hold: Hold,
+) -> tuple[TissueFit, np.ndarray, list[float]]:
+    """The fit, whose counts each of its components has, and the misfit after each step."""
+    spots, n_types = hold(counts), len(signatures)
+    no_free = np.empty((0, len(genes)), np.float32)
+    start = TissueFit(
+        states.profiles[:, genes], np.ones(len(genes), np.float32), no_free, shares_of(sums_along(counts, 0))
+    )
+    # The factors begin to move while the spots are still even mixtures, so that no type wins by the reference's quirks.
+    plain, misfits = start, []
+    for step in range(min(STEPS, max_steps or STEPS)):
+        plain = plain.stepped(spots, rounds=3 if step else 2)
+        assert plain.tally is not None
+        misfits.append(plain.tally.misfit)
+
+    owners, wider = np.eye(n_types)[states.owner], with_candidates(spots, counts, start)
+    if wider.signal is None:
+        return plain, owners, misfits
+    types, unknown, matters = judge(wider, plain, states.owner, signatures[:, genes], hold)
+    if not matters.any():
+        return plain, owners, misfits
+    kept = np.append(np.ones(len(owners), bool), matters)
+    wider = wider._replace(free=wider.free[matters], signal=wider.signal[:, kept].clip(1e-3 * wider.signal.mean()))
+    for _ in range(_SETTLING_STEPS):
+        wider = wider.stepped(spots)
+    return (
+        wider,
+        np.block([[owners, np.zeros((len(owners), unknown.shape[1]))], [types[matters], unknown[matters]]]),
+        misfits,
+    )
+
+
+def _widened(fit: TissueFit, genes: np.ndarray, counts: sparse.csr_matrix, states: States, hold: Hold) -> TissueFit:
+    """With factors and free profiles for all genes. The spots' signal stays that of the fitted ones."""
+    assert fit.signal is not None
+    bulk, spots = shares_of(sums_along(counts, 0)), hold(counts)
+    free = np.outer(fit.free.sum(axis=1) / max(bulk[genes].sum(), 1e-9), bulk + 1e-9).astype(np.float32)
+    whole = TissueFit(states.profiles, np.ones(len(bulk), np.float32), free, bulk, fit.signal)
+    for _ in range(_WIDENING_STEPS):
+        whole.platform[genes], whole.free[:, genes] = fit.platform, fit.free
+        whole = whole.stepped(spots, rounds=0)
+    whole.platform[genes], whole.free[:, genes] = fit.platform, fit.free
+    return whole
+
+
+def _narrowed(fit: TissueFit, genes: np.ndarray) -> TissueFit:
+    assert fit.tally is not None
+    tally = fit.tally._replace(observed=fit.tally.observed[:, genes], expected=fit.tally.expected[:, genes])
+    return TissueFit(
+        fit.known[:, genes], fit.platform[genes], fit.free[:, genes], shares_of(fit.bulk[genes]), fit.signal, tally
+    )

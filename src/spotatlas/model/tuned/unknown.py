@@ -1,0 +1,117 @@
+"""Populations that the reference lacks.
+
+Free components are fitted beside the reference's states. Each is then compared with what the reference alone makes of
+it. A type is believed to be part of a component only as far as its own markers are there. So a component is a state of
+known types, a population that no type vouches for, or in between, as a tumour is beside healthy epithelium.
+"""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from spotatlas.model.tuned.genes import TissueFit
+from spotatlas.model.tuned.likelihood import Hold, Spots, shares_of
+
+LEAST_SPOTS = 100  # for each free component
+_MOST_CANDIDATES, _MOST_SEEDING_SPOTS = 8, 3000
+_STEPS, _STIFF_STEPS = 24, 6  # at first the genes' factors are held, or they would hide what is missing
+_MARKERS, _LEAST_MARKERS = 25, 3
+_MARKERS_OF_A_STATE = 0.55  # the level, over the expected one, that a type's markers reach in any state of it
+_LEAST_FOREIGN, _WHOLLY_FOREIGN = 0.2, 0.6  # shares of a component that are no known type's; docs/reference.md has data
+_LEAST_PEAK, _PEAK_SPOTS = 0.4, 0.01  # cells make up much of some spots, which an artefact of the assay does not
+_SAME_POPULATION = 0.5  # the cosine between what is novel in two components
+
+
+class Candidates(NamedTuple):
+    """For each free component."""
+
+    types: np.ndarray  # x types: the shares of its counts that belong to each
+    unknown: np.ndarray  # x populations: the same for the unknown populations
+    matters: np.ndarray  # it is unknown, or may be a part of a population that is wholly so
+
+
+def with_candidates(spots: Spots, counts: sparse.csr_matrix, start: TissueFit) -> TissueFit:
+    """Fit free components, which begin as the counts that the reference leaves over."""
+    n_candidates = min(counts.shape[0] // LEAST_SPOTS, _MOST_CANDIDATES, counts.shape[1] // 30)
+    if not n_candidates:
+        return start
+    likelihood = start.likelihood()
+    rows = np.linspace(0, counts.shape[0] - 1, min(counts.shape[0], _MOST_SEEDING_SPOTS)).astype(int)
+    expected = spots.solve(likelihood)[rows] @ likelihood.profiles
+    fit = start._replace(free=_seeds(counts[rows].toarray(), expected, start.bulk, max(n_candidates, 2)))
+    for step in range(_STEPS):
+        fit = fit.stepped(spots, rounds=3 if step else 6, stiffness=0.3 if step < _STIFF_STEPS else 0.02)
+    return fit
+
+
+def _seeds(counts: np.ndarray, expected: np.ndarray, bulk: np.ndarray, n_seeds: int) -> np.ndarray:
+    """Half of each is a pattern of the surplus, and half the whole profile of the spots that show it most."""
+    from sklearn.decomposition import NMF  # slow to import
+    from sklearn.exceptions import ConvergenceWarning
+
+    roots, noise = np.sqrt(counts.sum(axis=1, keepdims=True).clip(1)), np.sqrt(bulk + 1e-4)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # it is only a start
+        patterns = NMF(n_seeds, init="nndsvda", max_iter=25, random_state=0)
+        strength = patterns.fit_transform((counts - 1.5 * expected).clip(1e-9) / roots / noise) / roots
+    peaks = np.argsort(-strength, axis=0)[: max(10, len(counts) // 30)]
+    whole = shares_of(np.array([counts[rows].sum(axis=0) for rows in peaks.T]))
+    return ((whole + shares_of(patterns.components_ * noise)) / 2 + 0.01 * bulk).astype(np.float32)
+
+
+def judge(fit: TissueFit, plain: TissueFit, owner: np.ndarray, signatures: np.ndarray, hold: Hold) -> Candidates:
+    """`plain` is the fit without free components. `signatures` has the genes of both."""
+    assert fit.signal is not None
+    profiles, by_type = fit.likelihood().profiles, np.eye(len(signatures))[owner]
+    counts = fit.signal * profiles.sum(axis=1)
+    whole = _with_companions(shares_of(profiles), shares_of(counts), by_type)
+
+    likelihood = plain.likelihood()
+    signal = hold(sparse.csr_matrix(whole * 5000)).solve(likelihood, rounds=60)
+    mimicry = shares_of(signal @ likelihood.profiles) + 1e-7
+    taken = shares_of(signal * likelihood.profiles.sum(axis=1)) @ by_type
+    levels = np.column_stack([_marker_level(whole / mimicry, own) for own in _markers(signatures, fit.bulk)])
+    trust = np.minimum(levels / _MARKERS_OF_A_STATE, 1) ** 2
+    noise = np.sqrt(whole / counts[:, len(owner) :].sum(axis=0)[:, None].clip(1))
+    novelty = (whole - 2 * mimicry - noise).clip(0)
+    foreign = (taken * (1 - trust)).sum(axis=1) + novelty.sum(axis=1)
+
+    shares = shares_of(counts)[:, len(owner) :]
+    is_cells = np.quantile(shares, 1 - _PEAK_SPOTS, axis=0) >= _LEAST_PEAK
+    unknown = (is_cells & (foreign > _LEAST_FOREIGN)) * np.minimum(foreign / _WHOLLY_FOREIGN, 1)
+    found, directions = np.flatnonzero(unknown), np.sqrt(shares_of((whole - mimicry).clip(0)))
+    n_found, population = connected_components(directions[found] @ directions[found].T > _SAME_POPULATION)
+    populations = np.zeros((len(whole), n_found))
+    populations[found, population] = unknown[found]
+    return Candidates(
+        shares_of(taken * (trust**2 + 1e-9)) * (1 - unknown[:, None]),
+        populations[:, np.argsort(-shares.mean(axis=0) @ populations)],
+        (unknown > 0) | (is_cells & (unknown > 0.75).any()),
+    )
+
+
+def _with_companions(profiles: np.ndarray, shares: np.ndarray, by_type: np.ndarray) -> np.ndarray:
+    """The free profiles, each with the types that rise with it. A component may hold only what a state adds to its
+    type, and would then seem to have no type's markers."""
+    known, free = shares[:, : len(by_type)], shares[:, len(by_type) :]
+    centred = free - free.mean(axis=0)
+    slopes = (centred.T @ known @ by_type / (centred**2).sum(axis=0)[:, None].clip(1e-12)).clip(0)
+    together = free.T @ known
+    companions = together * ((slopes / (together @ by_type).clip(1e-12)) @ by_type.T)
+    return shares_of(profiles[len(by_type) :] + companions @ profiles[: len(by_type)])
+
+
+def _markers(signatures: np.ndarray, bulk: np.ndarray) -> list[np.ndarray]:
+    """Against the two types that have most of a gene, so that a type with one close relative still has markers."""
+    shares = shares_of(signatures) + 2e-5
+    highest = np.sort(shares, axis=0)[-3:]
+    rivals = (highest.sum(axis=0) - np.maximum(shares, highest[0])) / (len(highest) - 1)
+    scores = np.log(shares / rivals).clip(0, 3) * (shares * bulk) ** 0.15 * (shares > 1.5 * rivals)
+    return [np.argsort(-score, kind="stable")[: min(_MARKERS, np.count_nonzero(score))] for score in scores]
+
+
+def _marker_level(ratios: np.ndarray, markers: np.ndarray) -> np.ndarray:
+    """A type with too few markers cannot be refuted."""
+    return np.minimum(ratios[:, markers], 1).mean(axis=1) if len(markers) >= _LEAST_MARKERS else np.ones(len(ratios))
