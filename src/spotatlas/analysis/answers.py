@@ -119,6 +119,7 @@ def _each_type(tested: pd.DataFrame, reasons: pd.DataFrame, types: list[str], ra
         own = tested.iloc[by_type.get(name, [])].dropna(subset="p_value")
         yield {
             "cell_type": name,
+            "main_reason": str(reasons[number].value_counts().idxmax()),
             **_surest(own[_GENE], rate),
             "untested": {
                 why: int(n_genes) for why, n_genes in reasons[number].value_counts().items() if why and n_genes

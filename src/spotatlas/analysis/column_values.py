@@ -6,13 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from spotatlas.core.numbers import is_given, read_numbers
+from spotatlas.core.numbers import MISSING, is_given, read_numbers
 
-# Not '-', 'null' or 'ND', which are also a receptor's status, a genotype and a diet.
-_GAPS = {
-    *("", "?", "na", "n/a", "n.a", "n.a.", "#n/a", "<na>", "nan", "#value!", "#ref!", "#div/0!"),
-    *("unknown", "missing", "not available", "not applicable", "not reported"),
-}
+# Not 'ND', which is also a diet.
+_GAPS = MISSING | {"unknown", "missing", "not available", "not applicable", "not reported"}
 _ALLELES = re.compile(r"(([a-z])/?\2)+", re.IGNORECASE)  # in AA, Aa and aa, the case is the meaning
 _SPACING = re.compile(r"(?<=[a-z])[\s_]+|[\s_]+(?=[a-z])|(?<=[a-z])-(?=[a-z])")  # not in 'day -1' or '1_1'
 _BEFORE_NUMBER = re.compile(r"(?:^|(?<=[a-z]))[-.#]*0*(?=\d)")  # P-04 is P4, where it is a name

@@ -89,6 +89,8 @@ class StudyDesign:
         """A paired comparison of areas, each of which has a section and a level."""
         given = pd.DataFrame({"donor": sections.map(self.individuals), "level": levels})
         withheld = withheld or self.unknown_donors(sections)
+        if not withheld and (given.groupby("donor")["level"].nunique() > 1).sum() < LEAST_REPLICATES:
+            withheld = f"Not tested: fewer than {LEAST_REPLICATES} donors can be compared with themselves."
         return Contrast("areas", "", *sides, self.unit, is_trend, True, given, {}, withheld)
 
     def _questions(self, column: str) -> Iterator[tuple[str, str, bool, pd.Series]]:

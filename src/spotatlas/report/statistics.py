@@ -97,8 +97,10 @@ def _label_pair(rows: list[Row], rate: float) -> Row:
 def _distance(distances: Row, rate: float) -> Row:
     """Each population's `bands` and `trends`. The surest have a panel."""
     populations, all_trends = [], distances["trends"]
+    # A band that one donor reaches has no interval, and would be the boldest of all.
+    drawn = [row for row in distances["rows"] if row["n_donors"] > 1] or distances["rows"]
     for name in dict.fromkeys(row["cell_type"] for row in all_trends):
-        bands, trends = ([row for row in rows if row["cell_type"] == name] for rows in (distances["rows"], all_trends))
+        bands, trends = ([row for row in rows if row["cell_type"] == name] for rows in (drawn, all_trends))
         shares = [row["proportion"] for row in bands]
         highest = max(row["ci_high"] or row["proportion"] for row in bands)
         populations.append(

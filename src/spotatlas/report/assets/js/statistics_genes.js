@@ -38,9 +38,10 @@ function answer(data, typed) {
     return [html("p", { class: "hint" }, `No compared section has a gene called ${typed}.${offer}`)];
   }
   return data.contrasts.map((contrast) => {
-    const headers = [`${data.genes[gene]}, ${contrast.title}`, "Fold (95% interval)", "Corrected p"];
+    const headers = ["Cell type", "Fold (95% interval)", "Corrected p"];
     const head = html("thead", {}, html("tr", {}, ...headers.map((text) => html("th", {}, text))));
-    return html("table", { class: "tests" }, head, ...resultRows(data, contrast, gene));
+    const caption = html("caption", {}, `${data.genes[gene]} in ${contrast.title}`);
+    return html("table", { class: "tests" }, caption, head, ...resultRows(data, contrast, gene));
   });
 }
 
