@@ -30,12 +30,15 @@ def test_nor_are_genes_or_neighbours():
     assert not found(findings.genes.tested) | found(findings.neighbour_comparisons)
 
 
-def test_a_tripled_type_and_raised_genes_still_are():
-    study = replace(STUDY, type_folds=(1, 1, 1, 3), n_raised=10, side=14)
-    findings = study.findings()
-    assert found(findings.comparisons) == {"Type 04"}
-    assert "tests are at equal depth" in findings.comparisons["note"][0]
-    genes = findings.genes.tested.query("p_adjusted < 0.05")
+def test_a_tripled_type_still_is():
+    table = replace(STUDY, type_folds=(1, 1, 1, 3)).composition()
+    assert found(table) == {"Type 04"}
+    assert "tests are at equal depth" in table["note"][0]
+
+
+def test_and_so_are_raised_genes():
+    study = replace(STUDY, n_raised=10, side=14)
+    genes = study.genes().tested.query("p_adjusted < 0.05")
     assert genes["gene"].isin(study.raised).sum() >= 7
 
 
