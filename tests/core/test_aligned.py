@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from spotatlas.core.aligned import aligned_zeros
+from spotatlas.core.compiled import aligned_zeros
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

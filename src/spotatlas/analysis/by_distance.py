@@ -15,7 +15,7 @@ from spotatlas.analysis.limits import LEAST_SPOTS
 from spotatlas.analysis.linear_fits import join_adjusted
 from spotatlas.analysis.spatial.distance import edge_distances, labelled_area, rich_area
 from spotatlas.analysis.spots import Spots
-from spotatlas.atlas.spacing import spot_pitch
+from spotatlas.core.places import spot_pitch
 
 COLUMNS = ["distance_um", "cell_type", "proportion", "ci_low", "ci_high", "n_donors", "n_spots", "kind"]
 TREND_COLUMNS = [

@@ -5,7 +5,7 @@ import re
 import numpy as np
 from scipy.spatial import KDTree
 
-from spotatlas.atlas.spacing import spot_pitch
+from spotatlas.core.places import spot_pitch
 
 HD_BARCODE = re.compile(r"s_(\d{3})um_\d+_\d+")
 _VISIUM_PITCH = 100  # micrometres

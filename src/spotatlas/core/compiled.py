@@ -1,4 +1,4 @@
-"""numba's compiler, with a cache that is never stale."""
+"""Compiled loops: numba with a cache that is never stale, and arrays that suit its vectors."""
 
 import ast
 import sys
@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache
 
 from spotatlas.core.digests import file_digest
+
+_CACHE_LINE = 64  # bytes
 
 
 def compiled(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
@@ -47,3 +50,9 @@ def _imports(path: Path) -> list[str]:
         elif isinstance(statement, ast.ImportFrom) and statement.module:
             names += [statement.module, *(f"{statement.module}.{alias.name}" for alias in statement.names)]
     return [name for name in names if name in sys.modules]
+
+
+def aligned_zeros(n_rows: int, width: int, dtype: type) -> np.ndarray:
+    """It starts on a cache line. NumPy's own need not, and vectors that straddle two lines are slower."""
+    room: np.ndarray = np.zeros(n_rows * width + _CACHE_LINE, dtype)
+    return room[-room.ctypes.data % _CACHE_LINE // room.itemsize :][: n_rows * width].reshape(n_rows, width)

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from spotatlas.atlas.format import FittedModel
-from spotatlas.atlas.spacing import spot_pitch
 from spotatlas.core.lognormal import LogNormal
+from spotatlas.core.places import spot_pitch
 from spotatlas.core.threads import in_threads
 from spotatlas.engine.fit import Fit
 from spotatlas.fitting.planned import PlannedAtlas

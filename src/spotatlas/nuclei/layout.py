@@ -8,9 +8,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from spotatlas.atlas.scale import HD_BARCODE, microns_per_unit
-from spotatlas.atlas.spacing import spot_pitch
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import counted
+from spotatlas.core.places import spot_pitch
 from spotatlas.nuclei.slide import open_image
 from spotatlas.store.records import Image
 from spotatlas.store.sections import StoredSection

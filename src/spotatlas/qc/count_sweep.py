@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spotatlas.core.aligned import aligned_zeros
-from spotatlas.core.compiled import compiled
+from spotatlas.core.compiled import aligned_zeros, compiled
 from spotatlas.qc.blocks import SpotBlock
 
 _LANES = 32  # types are padded to a multiple, so that the compiler's vector loop leaves no rest

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spotatlas.atlas.scale import HD_BARCODE, microns_per_unit
-from spotatlas.atlas.spacing import spot_pitch
+from spotatlas.core.places import spot_pitch
 
 _MARGIN = 0.03
 _STEPS_PER_PITCH, _MOST_STEPS = 32, 2**24

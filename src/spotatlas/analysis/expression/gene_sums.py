@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from spotatlas.core.aligned import aligned_zeros
-from spotatlas.core.compiled import compiled
+from spotatlas.core.compiled import aligned_zeros, compiled
 
 _LANES = 16  # factors are padded to a multiple, so that the compiler's vector loop leaves no rest
 _CACHED_ENTRIES = 2**15  # genes x factors that are worked on at a time

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from spotatlas.atlas.spacing import spot_pitch
+from spotatlas.core.places import spot_pitch
 
 _REACH = 1.6  # spot distances: the 6 spots around one on Visium, and the 8 on a square grid
 

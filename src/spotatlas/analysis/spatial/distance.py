@@ -8,9 +8,9 @@ from scipy.spatial import KDTree
 
 from spotatlas.analysis.spatial.adjacency import neighbourhood_means, touching_spots
 from spotatlas.atlas.scale import microns_per_unit
-from spotatlas.atlas.spacing import spot_pitch
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import listing
+from spotatlas.core.places import spot_pitch
 from spotatlas.store.sections import SectionStore
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import fft, sparse, special
 
 from spotatlas.analysis.spatial.shift_matches import count_better_shifts
-from spotatlas.atlas.spacing import spot_pitch
+from spotatlas.core.places import spot_pitch
 
 _MOST_PIXELS = 128  # along a side
 _LEAST_OVERLAP = 0.1
