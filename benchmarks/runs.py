@@ -78,9 +78,13 @@ def fit(folder: Path) -> Path:
 def fill_in(folder: Path, truth: Mapping[str, pd.DataFrame], platform: pd.Series) -> Path:
     """Merge a planned folder with the simulation's own parameters as its posterior, so that nothing trains.
 
-    `truth` has each section's abundance by barcode, and `platform` a factor for each gene.
+    `truth` has each section's abundance by barcode, and `platform` a factor for each gene. Only cell2location's model
+    has a posterior, so a folder with other priors is planned again.
     """
     run, work = load(folder), folder / "results/work"
+    if run.plan.is_tuned:
+        config = yaml.safe_load((folder / "config.yaml").read_text())
+        run = plan_config(folder, config | {"mapping": config.get("mapping", {}) | {"priors": "cell2location"}})
     by_spot = pd.concat(truth)
     for chunk in run.plan.chunks:
         spots = run.selection.fitted_in(chunk.name)
