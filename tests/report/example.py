@@ -6,7 +6,6 @@ import h5py
 import numpy as np
 import pandas as pd
 from anndata.io import write_elem
-from scipy import sparse
 
 from benchmarks import runs, scenarios
 from spotatlas.atlas.reader import AtlasFile
@@ -22,14 +21,11 @@ SIZES = [64, 64, 100, 36, 36]
 
 def make_sections(tissue):
     sections = {name: make_section(tissue, SIZES[seed], seed=seed) for seed, name in enumerate(SECTIONS)}
-    # An image that is black only under the first spots, and genes that no type explains in those of another section.
+    # An image that is black only under the first spots.
     library = sections["plain"].uns["spatial"]["section"]
     image = library["images"]["lowres"] = np.full((300, 400, 3), 255, np.uint8)
     for x, y in (sections["plain"].obsm["spatial"][:5] * library["scalefactors"]["tissue_lowres_scalef"]).astype(int):
         image[y - 4 : y + 4, x - 4 : x + 4] = 0
-    counts = sections[MARKUP].X.toarray()
-    counts[:30, :12] += 30
-    sections[MARKUP].X = sparse.csr_matrix(counts)
     del sections[CLOSER].uns["spatial"]
     return sections
 

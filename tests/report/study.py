@@ -41,11 +41,10 @@ def add_unknown_cells(path):
         "unknown_2": (obs["section"] == "S1") * 0.3 * (y < 400),
     }
     unknown = pd.DataFrame(shares).astype(np.float32)
-    second, main = np.array(atlas.cell_types)[atlas.values("proportions").argsort(axis=1)[:, -2:].T]
-    classes = np.resize(["singlet", "doublet", "mixed", "unsure"], len(obs))
-    obs["unknown_share"], obs["main_type"] = unknown.sum(axis=1), pd.Categorical(main)
-    obs["second_type"] = pd.Categorical(pd.Series(second).mask(classes == "singlet"))
-    obs["spot_class"] = pd.Categorical(classes)
+    obs["unknown_share"] = unknown.sum(axis=1)
+    obs["spot_class"] = pd.Categorical(np.resize(["singlet", "doublet", "mixed", "unsure"], len(obs)))
+    second = np.array(atlas.cell_types)[atlas.values("proportions").argsort(axis=1)[:, -2]]
+    obs["second_type"] = pd.Series(second, obs.index).mask(obs["spot_class"] == "singlet").astype("category")
     table = {"name": list(shares), "share": unknown.mean().to_numpy()}
     table |= {"genes": ["FABP4, PLIN1, ADIPOQ, LPL", "HBB, HBA2"], "nearest_type": ["Type 07", "Type 09"]}
     with h5py.File(path, "r+") as file:

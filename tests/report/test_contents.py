@@ -15,7 +15,7 @@ from spotatlas.core.messages import listing
 from spotatlas.report import colours, maps
 from spotatlas.report.frames import frame_of
 from spotatlas.report.gene_counts import GeneCounts
-from spotatlas.report.links import CheckLinks, Link, map_link
+from spotatlas.report.links import CheckLinks
 from spotatlas.report.packing import pack
 from spotatlas.report.shares import TENTHS_BELOW, Shares, StoredShares, encode
 from tests.report.example import FORMULA, MARKUP, SECTIONS
@@ -108,18 +108,10 @@ def test_the_size_of_a_pixel_is_given_only_where_it_is_known(is_staggered, barco
     assert frame_of(200.0 * grid, barcode, diameter, stated).microns_per_unit == pytest.approx(microns)
 
 
-def test_a_section_leads_to_the_unexplained_genes_that_it_is_named_for():
-    links = CheckLinks(["A", "B"], ["T"], [{"sections": names} for names in (["A", "B"], ["B", "A"], ["A"])])
-    check = {"name": "reference_fit", "reason": "x ('A'); y ('B'); z ('A')", "sections": ["A", "B"]}
-    expected = [map_link(section=name, map=f"unexplained{number}") for number, name in enumerate("ABA", start=1)]
-    assert [piece.address for piece in links.reason(check) if isinstance(piece, Link)] == expected
-    assert [link.address for link in links.faulted(check)] == expected[:2]
-
-
 def test_a_reason_links_only_whole_quoted_names():
     types = ["B", "B cell", "Paneth's (1)", "long" * 30]
     check = {"name": "markers", "reason": f"B, not 'C', but {listing(types)} in '1'.", "sections": ["1"]}
-    pieces = list(CheckLinks(["1"], [*types, "1"], []).reason(check))
+    pieces = list(CheckLinks(["1"], [*types, "1"]).reason(check))
     assert pieces[::2] == ["B, not 'C', but ", ", ", ", ", ", ", " in ", "."]
     assert [(link.kind, link.name) for link in pieces[1::2]] == [*(("type", name) for name in types), ("section", "1")]
 

@@ -60,12 +60,9 @@ def test_a_flagged_name_leads_to_its_map_and_back_to_the_check(reader, example):
     assert reader.page.locator("#check-flat_types").bounding_box()["y"] == pytest.approx(56, abs=2)
 
 
-def test_the_evidence_leads_to_a_map_of_the_unexplained_genes(reader):
-    reader.visit().click(reader.page.locator(".group a").first)
-    assert reader.text("#first-map figcaption").startswith("Unexplained: ")
-    for canvas in ("#first-map canvas", ".group canvas >> nth=0"):
-        drawn = on_scale(reader.colours(MARKUP, canvas))
-        assert drawn[:30].min() > drawn[30:].max()
+def test_a_fit_that_sets_no_cells_apart_does_not_say_that_there_are_none(reader):
+    assert reader.page.locator("#unknown").count() == 0
+    assert "do not cover a reference that lacks a type" in reader.text("#viewer")
 
 
 def test_a_flagged_type_is_marked_wherever_it_is_named(reader):

@@ -50,7 +50,7 @@ def test_total_cells_and_the_dominant_type_are_drawn(reader, example):
     reader.visit(map="total", beside="dominant")
     reader.assert_drawn("plain", example.table("cells", "plain").sum(axis=1))
     legend = {name.removesuffix(MARK): colour for name, colour in reader.legend_colours("#second-map").items()}
-    dominant = example.table("proportions", "plain").idxmax(axis=1)
+    dominant = example.atlas.obs["main_type"][example.atlas.rows("plain")]
     assert reader.colours("plain", SECOND).tolist() == [legend[name] for name in dominant]
 
 

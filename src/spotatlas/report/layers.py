@@ -74,11 +74,9 @@ def result_layers(atlas: AtlasFile, totals: np.ndarray, type_colours: Mapping[st
 
 
 def unknown_populations(atlas: AtlasFile) -> list[dict[str, Any]] | None:
-    """The rows of tables/unknown_types.csv. None if the fit did not look for any."""
-    if "unknown" not in atlas.keys("obsm") or "unknown_types" not in atlas.keys("uns/spotatlas"):
-        return None
-    rows = atlas.read("uns/spotatlas/unknown_types").to_dict("records")
-    return [row | {"genes": row["genes"].replace(",", " ").replace(";", " ").split()} for row in rows]
+    """The rows of tables/unknown_types.csv. None under cell2location's priors, whose fit sets no cells apart."""
+    rows = [row | {"genes": row["genes"].split(", ")} for row in atlas.unknown_types.to_dict("records")]
+    return rows if rows or any(model.tuned for model in atlas.models) else None
 
 
 def analysis_layers(
