@@ -16,7 +16,7 @@ SPOTS = 12
 UNFITTED_GENE = "ONLY_IN_SECTIONS"
 
 
-def small_project(folder):
+def small_project(folder, priors):
     """Four sections and a reference, with the columns that the edits name."""
     project = Project(folder, n_genes=90, n_types=4).use_reference()
     reference = make_reference(project.tissue, 24)
@@ -36,7 +36,7 @@ def small_project(folder):
     spots.to_csv(folder / "nuclei.csv", index=False)
     spots[:1].to_csv(folder / "left_out.csv", index=False)
     config = {"reference": {"layer": "X"}, "spots": {"layer": "X"}, "chunking": {"memory_gb": 8, "max_spots": 30}}
-    return project.configure(mapping={"priors": "cell2location", "max_steps": 4}, **config)
+    return project.configure(mapping={"priors": priors, "max_steps": 4}, **config)
 
 
 def _with_layers(adata):
@@ -226,7 +226,9 @@ MAY_TRAIN = {
     "nuclei.path": key("nuclei.path", "nuclei.csv", nuclei={"column": None}),
     "nuclei.error": key("nuclei.error", 0.1, 0.5, nuclei={"column": "counted", "path": None}),
     "nuclei.column": key("nuclei.column", "counted", nuclei={"path": None}),
-    "mapping.engine": key("mapping.engine", "cell2location", nuclei={"column": None, "path": None}),
+    "mapping.engine": key(
+        "mapping.engine", "cell2location", nuclei={"column": None, "path": None}, mapping={"priors": "cell2location"}
+    ),
 } | _keys(
     {
         "seed": [1, 2],
@@ -247,7 +249,7 @@ MAY_TRAIN = {
         "spots.exclude_sections": [["B"]],
         "mapping.cells_per_spot": [5, 11],
         "mapping.detection_alpha": [200],
-        "mapping.priors": ["tuned"],
+        "mapping.priors": ["tuned", "cell2location"],
         "mapping.max_steps": [5, 6],
         "chunking.max_spots": [20, 100],
         "chunking.stratify_by": [["layer"]],

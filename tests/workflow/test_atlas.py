@@ -12,9 +12,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("atlas")]
 TYPES = ["L2/3 IT", "L2_3 IT", "γδ T", "=1+1", "B"]
 
 
-@pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("a project (1)"))
+@pytest.fixture(scope="module", params=["cell2location", "tuned"])
+def project(request, tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("a project (1)")).configure(mapping={"priors": request.param})
     project.tissue.signatures.columns = TYPES
     project.use_reference(batch="batch")
     with_empty_spot = make_section(project.tissue, 60, seed=9)
@@ -92,6 +92,7 @@ def test_descriptive_columns_and_site_settings_train_nothing(project, tmp_path):
     assert project.atlas().X is None
 
 
+@pytest.mark.parametrize("project", ["cell2location"], indirect=True)
 def test_a_changed_prior_refits_only_the_chunks_that_it_touches(project, tmp_path):
     project = project.copy(tmp_path)
     assert trained(project.configure(mapping={"cells_per_spot": 9}).run("atlas")) == {"fit_chunk"}

@@ -6,6 +6,7 @@ The edits are a seeded sample. SPOTATLAS_EDITS=all tries each of them.
 import json
 import os
 import shutil
+from functools import cache
 
 import anndata as ad
 import h5py
@@ -19,6 +20,7 @@ from tests.project import Project, trained
 from tests.workflow.edits import MAY_TRAIN, OTHER_KEYS, TRAIN_NOTHING, small_project
 
 EDITS = TRAIN_NOTHING | MAY_TRAIN
+PRIORS = "cell2location", "tuned"
 # The atlas records these as they were at its merge, and is not merged again for them.
 AT_THE_MERGE = tuple(
     f"uns/spotatlas/config/{key}" for key in ("cluster", "analysis", "mapping/device", "mapping/pilot")
@@ -27,18 +29,27 @@ AT_THE_MERGE = tuple(
 
 def sequences():
     if os.environ.get("SPOTATLAS_EDITS") == "all":
-        return [[name] for name in EDITS]
+        return [(priors, [name]) for priors in PRIORS for name in EDITS]
     rng = np.random.default_rng(0)
     ends_a_sequence = {"samples", "reference.path", "mapping.extend", "mapping.engine"}  # later edits would miss
     pools = [[name for name in pool if name not in ends_a_sequence] for pool in (TRAIN_NOTHING, MAY_TRAIN)]
-    return [[str(rng.choice(pool)) for pool in (*pools, pools[0])] for _ in range(2)]
+    return [(priors, [str(rng.choice(pool)) for pool in (*pools, pools[0])]) for priors in PRIORS]
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    project = small_project(tmp_path_factory.mktemp("finished"))
-    project.run()
-    return project
+def finished_with(tmp_path_factory):
+    @cache
+    def made(priors):
+        project = small_project(tmp_path_factory.mktemp("finished"), priors)
+        project.run()
+        return project
+
+    return made
+
+
+@pytest.fixture
+def finished(finished_with):
+    return finished_with("cell2location")
 
 
 def contents(results):
@@ -77,9 +88,9 @@ def assert_as_if_fresh(project):
 
 @pytest.mark.slow
 @pytest.mark.xdist_group("edits")
-@pytest.mark.parametrize("names", sequences(), ids=", then ".join)
-def test_an_edited_project_gives_what_a_fresh_run_gives(finished, tmp_path, monkeypatch, names):
-    project, rng = finished.copy(tmp_path), np.random.default_rng(len("".join(names)))
+@pytest.mark.parametrize(("priors", "names"), sequences(), ids=str)
+def test_an_edited_project_gives_what_a_fresh_run_gives(finished_with, tmp_path, monkeypatch, priors, names):
+    project, rng = finished_with(priors).copy(tmp_path), np.random.default_rng(len("".join(names)))
     monkeypatch.chdir(tmp_path)
     for name in names:
         EDITS[name](project, rng)
@@ -91,11 +102,13 @@ def test_an_edited_project_gives_what_a_fresh_run_gives(finished, tmp_path, monk
 
 @pytest.mark.slow
 @pytest.mark.xdist_group("edits")
-def test_all_the_edits_that_cannot_change_a_fit_train_nothing(finished, tmp_path, monkeypatch):
-    project, rng = finished.copy(tmp_path), np.random.default_rng(0)
+@pytest.mark.parametrize("priors", PRIORS)
+def test_all_the_edits_that_cannot_change_a_fit_train_nothing(finished_with, tmp_path, monkeypatch, priors):
+    project, rng = finished_with(priors).copy(tmp_path), np.random.default_rng(0)
     monkeypatch.chdir(tmp_path)
     shutil.rmtree(project.results / "work/checkpoints")
-    for edit in TRAIN_NOTHING.values():
+    enter_at_the_merge = ["a section's detection_alpha", "nuclei.column"] if priors == "tuned" else []
+    for edit in [*TRAIN_NOTHING.values(), *map(MAY_TRAIN.get, enter_at_the_merge)]:
         edit(project, rng)
 
     assert not trained(project.run())
@@ -136,7 +149,7 @@ def test_raising_max_steps_trains_further_also_where_the_plans_estimate_stays(fi
 @pytest.mark.slow
 @pytest.mark.xdist_group("edits")
 def test_another_machine_does_not_cost_the_fits(tmp_path):
-    project = Project(tmp_path, n_genes=80).configure(mapping={"max_steps": 4})
+    project = Project(tmp_path, n_genes=80).configure(mapping={"priors": "cell2location", "max_steps": 4})
     project.add_section("A", 24).run("atlas")
 
     # As if it had been fitted on a GPU. Here it needs several chunks.
