@@ -1,5 +1,7 @@
 """What simulated spots are used for: to train the read-out, and to test the fit."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from spotatlas.model.known_mixtures import known_mixtures
@@ -10,6 +12,7 @@ from spotatlas.model.tuned.stray import floor_of, without_floor
 
 _TISSUES, _MOST_SPOTS, _LEAST_SPOTS, _SIMULATED_COUNTS = 20, 4000, 1600, 2e7
 _FEW_CELLS, _MANY_CELLS = 8, 30  # a spot of more cells than that is as good as a smooth mixture
+_LEFT_AMBIENT, _AMBIENT_PER_FLOOR = 0.03, 2  # the more stray RNA is taken out, the more may be left
 _STRAYS = 0.03  # of cells, that are of any type whatever their niche
 _DISTANCE_PER_SPREAD = 0.25  # how far a gene may be off in one type, for the spread of the genes' factors
 _DISPUTED_LEVEL, _DISPUTED_LABELS, _CLOSE_TYPES = 0.2, 0.35, 0.05
@@ -25,7 +28,9 @@ def train_read_out(
     """
     model, spread = simulator.model, simulator.fit.platform_spread()
     real = model.fitted_spots(signal @ model.owners)
-    shares = without_floor(real.shares, floor_of(real.shares))
+    floor = floor_of(real.shares)
+    shares = without_floor(real.shares, floor)
+    most_ambient = min(_LEFT_AMBIENT + _AMBIENT_PER_FLOOR * floor.sum(), 0.7)
     is_unknown = model.owners[len(simulator.states.owner) :, model.n_types :].sum(axis=1)
     unknown = shares_of(signal)[:, len(simulator.states.owner) :] * is_unknown
     depth, distance = signal.sum(axis=1), _DISTANCE_PER_SPREAD * spread
@@ -34,7 +39,12 @@ def train_read_out(
         rows = rng.integers(len(niches), size=len(n_cells))
         strays = rng.dirichlet(np.full(model.n_types, 0.3), len(rows))
         cells = rng.multinomial(n_cells, shares_of((1 - _STRAYS) * niches[rows] + _STRAYS * strays))
-        recipe = Recipe(cells, rng.choice(depth, len(rows)).clip(1), unknown[rows].astype(np.float32))
+        recipe = Recipe(
+            cells,
+            rng.choice(depth, len(rows)).clip(1),
+            unknown[rows].astype(np.float32),
+            most_ambient * rng.random(len(rows)) ** 2,
+        )
         return simulator.run(recipe, rng, n_tissues=n_tissues, distance=distance), shares_of(cells)
 
     n_spots = int(np.clip(_SIMULATED_COUNTS / len(model.genes), _LEAST_SPOTS, _MOST_SPOTS))
@@ -45,9 +55,12 @@ def train_read_out(
     most = 1 / np.clip((_purity(shares).mean() - intercept) / max(slope, 1e-6), 1 / _MANY_CELLS, 1 / fewest)
     niches = shares_of(shares * (truth.mean(axis=0) + 0.003) / (pilot.shares.mean(axis=0) + 0.003))
 
-    usual = fewest * (most / fewest) ** np.sqrt(rng.random(n_spots))
+    usual = fewest * (most / fewest) ** rng.random(n_spots)
     spots, truth = simulate(niches, 1 + rng.poisson((usual - 0.85) * rng.gamma(8, 1 / 8, n_spots)), _TISSUES)
-    return ReadOut.train(spots, truth.astype(np.float32), _disputed(truth, simulator.type_profiles, spread, rng), rng)
+    network = ReadOut.train(
+        spots, truth.astype(np.float32), _disputed(truth, simulator.type_profiles, spread, rng), rng
+    )
+    return replace(network, trust=np.asarray(network.trust / (1 + spread**2)))  # a far reference simulates less well
 
 
 def self_test_spots(simulator: Simulator, depth: float, cells_per_spot: float, seed: int) -> dict[str, np.ndarray]:
@@ -55,7 +68,9 @@ def self_test_spots(simulator: Simulator, depth: float, cells_per_spot: float, s
     rng, states, model = np.random.default_rng([seed, 13]), simulator.states, simulator.model
     cells = known_mixtures(model.n_types, cells_per_spot, rng)
     no_unknown = np.zeros((len(cells), len(model.owners) - len(states.owner)), np.float32)
-    found = simulator.run(Recipe(cells, np.full(len(cells), depth), no_unknown), rng, n_tissues=FOLDS, distance=0)
+    found = simulator.run(
+        Recipe(cells, np.full(len(cells), depth), no_unknown, np.zeros(len(cells))), rng, n_tissues=FOLDS, distance=0
+    )
     return {
         "test_truth": shares_of(cells),
         "test_found": found.shares,

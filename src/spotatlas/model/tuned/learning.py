@@ -84,10 +84,12 @@ def learn(sample: Sample, hold: Hold) -> Learnt:
     totals = likelihood.profiles.sum(axis=1).clip(1e-20)
     yields = shares_of(found.parts[:n_types, :n_states]) @ totals[:n_states]
     sizes = sample.signatures.sum(axis=1) ** _SIZE_EXPONENT * yields
+    # A state that this assay detects well has more counts for each cell than the rest of its type.
+    per_count = np.append(yields[found.states.owner] / totals[:n_states], np.ones(len(totals) - n_states))
     spot_model = SpotModel(
         genes,
         likelihood._replace(profiles=likelihood.profiles / totals[:, None]),
-        found.owners.astype(np.float32),
+        (found.owners * per_count[:, None]).astype(np.float32),
         (sizes / sizes.mean()).clip(1e-6).astype(np.float32),
     )
 
@@ -123,18 +125,18 @@ def _fit_tissue(
     owners, wider = np.eye(n_types)[states.owner], with_candidates(spots, counts, start)
     if wider.signal is None:
         return plain, owners, misfits
-    types, unknown, matters = judge(wider, plain, states.owner, signatures[:, genes], hold)
-    if not matters.any():
-        return plain, owners, misfits
-    kept = np.append(np.ones(len(owners), bool), matters)
-    wider = wider._replace(free=wider.free[matters], signal=wider.signal[:, kept].clip(1e-3 * wider.signal.mean()))
-    for _ in range(_SETTLING_STEPS):
-        wider = wider.stepped(spots)
-    return (
-        wider,
-        np.block([[owners, np.zeros((len(owners), unknown.shape[1]))], [types[matters], unknown[matters]]]),
-        misfits,
-    )
+    found = judge(wider, plain, states.owner, signatures[:, genes], hold)
+    owners = np.pad(owners, ((0, 0), (0, found.unknown.shape[1])))
+    if found.matters.any():
+        signal = wider.signal[:, np.append(np.ones(len(owners), bool), found.matters)]
+        wider = wider._replace(free=wider.free[found.matters], signal=signal.clip(1e-3 * signal.mean()))
+        for _ in range(_SETTLING_STEPS):
+            wider = wider.stepped(spots)
+        return wider, np.vstack([owners, np.hstack([found.types, found.unknown])[found.matters]]), misfits
+    # Known types account for most of each population, so they keep their fit, and only what is novel is set apart.
+    novel = plain._replace(free=shares_of(found.unknown.T @ found.novelty).astype(np.float32), signal=None)
+    novel = novel._replace(signal=spots.solve(novel.likelihood())) if len(novel.free) else plain
+    return novel, np.vstack([owners, np.eye(owners.shape[1])[n_types:]]), misfits
 
 
 def _widened(fit: TissueFit, genes: np.ndarray, counts: sparse.csr_matrix, states: States, hold: Hold) -> TissueFit:

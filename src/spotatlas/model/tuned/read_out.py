@@ -5,7 +5,7 @@ common ones. What is a type's own is a bias, and two weighted sums of the other 
 which types it is taken for and which it lives with.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -14,8 +14,9 @@ from scipy.special import expit, softmax
 LOWER_LEVEL, UPPER_LEVEL = 0.04, 0.97  # a little wider than 90%, as no simulation has all that is wrong in a tissue
 _HIDDEN, _CONTEXTS, _OWN_FEATURES = 24, 2, 6
 _STEPS, _VALUES_PER_STEP, _LEAST_SPOTS_PER_STEP = 600, 2000, 32
-_PEAK_RATE, _DECAY = 0.02, 0.3
+_PEAK_RATE, _DECAY = 0.02, 1.5
 _VALUES_AT_ONCE = 2**14
+_VALUES_JUDGED, _SURE_GAIN = 50_000, 0.12
 _SMALL_SHARE = np.float32(0.01)
 
 
@@ -40,6 +41,7 @@ class ReadOut:
     second_bias: np.ndarray
     last: np.ndarray
     last_bias: np.ndarray
+    trust: np.ndarray  # the weight of its proportions beside the fitted shares
 
     def __call__(self, spots: FittedSpots) -> np.ndarray:
         """The proportions, their lower bounds and their upper bounds, each as spots x types."""
@@ -47,15 +49,16 @@ class ReadOut:
         height = max(1, _VALUES_AT_ONCE // spots.shares.shape[1])
         for start in range(0, len(spots.shares), height):
             rows = slice(start, start + height)
-            proportions, down, up = self._forward(spots.rows(rows))[:3]
-            found[:, rows] = proportions, proportions * down, proportions + (1 - proportions) * up
+            middle, down, up = self._forward(spots.rows(rows))[:3]
+            blend = middle + (1 - self.trust) * (spots.shares[rows] - middle)
+            found[:, rows] = blend, np.minimum(middle * down, blend), np.maximum(middle + (1 - middle) * up, blend)
         return found
 
     @classmethod
     def train(cls, spots: FittedSpots, truth: np.ndarray, disputed: np.ndarray, rng: np.random.Generator) -> Self:
         """By Adam. The proportions should lie near `truth`, and the bounds should hold `disputed`."""
         network = cls._untrained(truth.shape[1], rng)
-        weights = [getattr(network, each.name) for each in fields(cls)]
+        weights = [getattr(network, each.name) for each in fields(cls)[:-1]]
         moments = [np.zeros((2, *each.shape), np.float32) for each in weights]
         size = max(_LEAST_SPOTS_PER_STEP, _VALUES_PER_STEP // truth.shape[1])
         for step in range(1, _STEPS + 1):
@@ -68,7 +71,14 @@ class ReadOut:
                 weight -= rate * mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-6)
             for own in (network.context, network.type_bias):
                 own *= 1 - rate * _DECAY
-        return network
+        # A simulation is not the tissue, so a network that gains little even there is only partly believed.
+        some = slice(None, None, -(-truth.size // _VALUES_JUDGED))
+        errors = [
+            np.linalg.norm(each - truth[some], axis=1).mean()
+            for each in (network(spots.rows(some))[0], spots.shares[some])
+        ]
+        trust = np.clip((1 - errors[0] / max(errors[1], 1e-9)) / _SURE_GAIN, 0, 1)
+        return replace(network, trust=np.asarray(trust, np.float32))
 
     @classmethod
     def _untrained(cls, n_types: int, rng: np.random.Generator) -> Self:
@@ -82,6 +92,7 @@ class ReadOut:
             "second_bias": np.zeros(_HIDDEN),
             "last": np.zeros((_HIDDEN, 3)),
             "last_bias": np.zeros(3),
+            "trust": np.ones(()),
         }
         return cls(**{name: values.astype(np.float32) for name, values in weights.items()})
 

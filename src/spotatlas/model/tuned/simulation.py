@@ -17,8 +17,7 @@ from spotatlas.model.tuned.states import States
 
 FOLDS = 4
 _SPREAD_OF_SIZES, _CELLS_OF_A_SIGNATURE = 0.4, 40  # where there are no cells to show it
-_MOST_AMBIENT = 0.2
-_RAW_NOISE = 0.2  # of a cell's own counting noise in a spot, over that of the spot
+_RAW_NOISE = 0.12  # of a cell's own counting noise in a spot, over that of the spot
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,7 @@ class Recipe:
     cells: np.ndarray  # spots x types
     depth: np.ndarray
     unknown: np.ndarray  # spots x free components: their share of the counts
+    ambient: np.ndarray  # the share of each spot's counts that is the tissue's average
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,7 @@ class Simulator:
 
         rates *= 1 - unknown.sum(axis=1, keepdims=True)
         rates += unknown @ self.model.likelihood.profiles[len(self.states.owner) :]
-        ambient = (_MOST_AMBIENT * bool(distance) * rng.random() * rng.random((len(cells), 1))).astype(np.float32)
-        rates += ambient * (self.fit.bulk - rates)
+        rates += recipe.ambient[rows, None].astype(np.float32) * (self.fit.bulk - rates)
         return sparse.csr_matrix(rng.poisson(rates.clip(0) * depth).astype(np.float32))
 
     def _changes(self, usual_cells: np.ndarray, distance: float, rng: np.random.Generator) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 from spotatlas.model.tuned.likelihood import shares_of
 
-_CELLS_TOUCHED = 16  # by a spot, at most. With these, a type of share p is absent from (1 - p)^16 of the spots or more
+_CELLS_TOUCHED = 12  # by a spot, usually. With these, a type of share p is absent from (1 - p)^12 of the spots or more
 _SYMMETRIC = 0.38  # (median - 10th percentile) / (98th - 10th) of a normal distribution
 _KEPT = 0.05  # of a type's share, however much is taken for stray
 _LEAST_SPOTS = 50

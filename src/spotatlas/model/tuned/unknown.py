@@ -21,6 +21,7 @@ _STEPS, _STIFF_STEPS = 24, 6  # at first the genes' factors are held, or they wo
 _MARKERS, _LEAST_MARKERS = 25, 3
 _MARKERS_OF_A_STATE = 0.55  # the level, over the expected one, that a type's markers reach in any state of it
 _LEAST_FOREIGN, _WHOLLY_FOREIGN = 0.2, 0.6  # shares of a component that are no known type's; docs/reference.md has data
+_MOSTLY = 0.6
 _LEAST_PEAK, _PEAK_SPOTS = 0.4, 0.01  # cells make up much of some spots, which an artefact of the assay does not
 _SAME_POPULATION = 0.5  # the cosine between what is novel in two components
 
@@ -30,7 +31,8 @@ class Candidates(NamedTuple):
 
     types: np.ndarray  # x types: the shares of its counts that belong to each
     unknown: np.ndarray  # x populations: the same for the unknown populations
-    matters: np.ndarray  # it is unknown, or may be a part of a population that is wholly so
+    matters: np.ndarray  # it is partly unknown, and some component is mostly so
+    novelty: np.ndarray  # x genes: what no mixture of known types could give
 
 
 def with_candidates(spots: Spots, counts: sparse.csr_matrix, start: TissueFit) -> TissueFit:
@@ -88,7 +90,8 @@ def judge(fit: TissueFit, plain: TissueFit, owner: np.ndarray, signatures: np.nd
     return Candidates(
         shares_of(taken * (trust**2 + 1e-9)) * (1 - unknown[:, None]),
         populations[:, np.argsort(-shares.mean(axis=0) @ populations)],
-        (unknown > 0) | (is_cells & (unknown > 0.75).any()),
+        (unknown > 0) & (unknown > _MOSTLY).any(),
+        novelty + 1e-6 * whole,
     )
 
 
