@@ -22,7 +22,11 @@ from tests.project import ROOT, Project, merged, trained
 
 pytestmark = pytest.mark.xdist_group("stored projects")
 ARCHIVES = {"0.1.0": "project.tar.xz", "0.2.0": "project-0.2.0.tar.xz"}
-RETIRED = {"plan.json": {"/respells_genes"}, "atlas.h5ad": {"uns/spotatlas/config"}}  # and all beneath them
+# With all beneath them. Both projects get today's default model, which has other parameters than theirs had.
+RETIRED = {
+    "plan.json": {"/respells_genes"},
+    "atlas.h5ad": {"uns/spotatlas/config/cluster", "uns/spotatlas/models/0/sites", "uns/spotatlas/self_test/noise_"},
+}
 
 
 @pytest.fixture(scope="module", params=ARCHIVES)

@@ -85,6 +85,7 @@ def loss_and_gradients(model: Model, draws: Sequence[Draw], *, with_value: bool)
         value, gradients = draw.own_terms(priors, with_value=with_value)
         elbo = elbo + value
         upstream += gradients
+    upstream = [(tensor, gradient) for tensor, gradient in upstream if tensor.requires_grad]  # not those of fixed sites
     torch.autograd.backward([tensor for tensor, _ in upstream], [gradient for _, gradient in upstream])
     for draw in trained:
         draw.set_gradient()
