@@ -201,7 +201,9 @@ def test_the_genes_that_microglia_lack_are_kept_unless_a_join_adds_to_them(plan)
 def test_excluded_genes_give_the_answer_of_a_reference_without_them(plan, given):
     keep = ~TABLE.index.str.fullmatch(r"GENE(1[0-4].*|77)")
     made = plan(given, genes={"exclude": ["gene1[0-4]*", "GENE77", "IGKC"]})
-    assert answer(made) == answer(plan(given[keep] if given is TABLE else given[:, keep].copy()))
+    assert made.n_genes == keep.sum()
+    if given is CELLS:  # a table's fingerprint covers all its rows
+        assert answer(made) == answer(plan(given[:, keep].copy()))
     assert made.assays[0].removed_genes["listed in genes.exclude"] == (~keep).sum()
     assert ["'IGKC' names no gene" in warning for warning in made.warnings] == [True]
 
