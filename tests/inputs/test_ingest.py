@@ -154,6 +154,19 @@ def test_large_sections_are_read_one_at_a_time(tmp_path, monkeypatch, limit):
     assert len(shared) == (0 if limit else 2)
 
 
+def test_the_sections_of_one_file_are_stored_as_soon_as_they_are_whole(tmp_path, monkeypatch):
+    slides = {name: make_slide(seed) for seed, name in enumerate(["S9", "S10", "S1"])}
+    adata, held, add = combine(slides), [], Spool.add
+    adata.obs["section"] = adata.obs["section"].astype(str)
+    monkeypatch.setattr("spotatlas.inputs.matrices.tiles._CACHED_ENTRIES", 100)
+    monkeypatch.setattr(Spool, "add", lambda spool, tile: (add(spool, tile), held.append(sum(map(bool, spool._held)))))
+    store = ingest_samples(tmp_path, save(adata, tmp_path / "all.h5ad"))
+    assert store.names == sorted(slides, key=lambda name: int(name[1:]))
+    assert max(held) < len(slides)
+    for name, slide in slides.items():
+        assert_holds(store, slide, name, suffix=f"_{name}")
+
+
 def test_a_copied_section_gets_a_warning(tmp_path):
     store = ingest(tmp_path, {name: write_run(tmp_path / name, SLIDE) for name in "ab"})
     assert "Sections 'a' and 'b' have the same positions" in store.warnings[0]

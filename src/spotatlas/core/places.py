@@ -6,7 +6,8 @@ from scipy.spatial import KDTree
 
 def distinct_places(coordinates: np.ndarray) -> np.ndarray:
     """Sorted by x and then y. As complex numbers, since NumPy sorts rows many times more slowly."""
-    return np.unique(np.ascontiguousarray(coordinates, float).view(complex)).view(float).reshape(-1, 2)
+    places = np.sort(np.ascontiguousarray(coordinates, float).view(complex).ravel())
+    return places[np.append(True, places[1:] != places[:-1])[: len(places)]].view(float).reshape(-1, 2)
 
 
 def spot_pitch(coordinates: np.ndarray) -> float | None:

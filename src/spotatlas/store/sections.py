@@ -193,14 +193,16 @@ def write_section(
             if section.image.detail:
                 file["image_detail"] = np.frombuffer(section.image.detail, np.uint8)
 
-        for key, largest in (("data", largest_count), ("indices", len(genes))):
+        data, indices = (
             file.create_dataset(key, (0,), np.min_scalar_type(largest), maxshape=(None,), chunks=(_CHUNK_ENTRIES,))
-        lengths = []
+            for key, largest in (("data", largest_count), ("indices", len(genes)))
+        )
+        lengths, end = [], 0
         for block in blocks:
-            for dataset, values in ((file["data"], block.data), (file["indices"], block.indices)):
-                start = len(dataset)
-                dataset.resize((start + block.nnz,))
-                dataset[start:] = values.astype(dataset.dtype)
+            start, end = end, end + block.nnz
+            for dataset, values in ((data, block.data), (indices, block.indices)):
+                dataset.resize((end,))
+                dataset[start:] = values.astype(dataset.dtype, copy=False)
             lengths.append(np.diff(block.indptr))
         file["indptr"] = np.append(0, np.concatenate(lengths).cumsum(dtype=np.int64))
     return path.rename(path.with_stem(f"{path.stem}-{file_digest(path)[:12]}"))

@@ -75,7 +75,8 @@ class CountScan:
         for tile in self._matrix.tiles():
             values = tile.values
             values.sum_duplicates()
-            if values.dtype.kind == "f" and (blank := np.isnan(values.data)).any():
+            if values.dtype.kind == "f" and np.isnan(values.data.max(initial=0)):
+                blank = np.isnan(values.data)
                 self._blanks_by_row[tile.rows] += np.diff(np.append(0, blank.cumsum())[values.indptr])
                 self._blanks_by_gene += np.bincount(values.indices[blank], minlength=values.shape[1])
                 values.data[blank] = 0
@@ -128,6 +129,10 @@ class CountScan:
             return f"{found}: every row sums to {totals[0, 0]:,.0f}"
         is_log = is_constant.any() or self._are_logarithms[rows].mean() > 0.5
         return f"{found}: they are logarithms" if is_log and self._largest[rows].max() < LARGEST_LOGARITHM else None
+
+    @property
+    def has_blanks(self) -> bool:
+        return bool(self._blanks_by_gene.any())
 
     def blank_genes(self) -> np.ndarray:
         """After the pass: the genes that are NaN in many rows, as an outer join of dense matrices leaves them."""

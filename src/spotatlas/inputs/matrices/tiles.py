@@ -15,6 +15,7 @@ from spotatlas.core.reading import reading, require
 from spotatlas.core.sparse_rows import BLOCK_ENTRIES, compressed_rows, computable, spans
 
 TILE_ENTRIES = BLOCK_ENTRIES
+_CACHED_ENTRIES = 2**19  # each pass over a tile this small finds it in the processor's cache
 _SAMPLE_WINDOWS = 64
 _WINDOW_ENTRIES = 2_000
 
@@ -24,6 +25,8 @@ class Tile(NamedTuple):
 
     first_row: int
     values: sparse.csr_matrix
+    rows_done: int = 0
+    """No later tile has entries in the rows before this one."""
 
     @property
     def rows(self) -> slice:
@@ -86,7 +89,9 @@ class SparseMatrix:
             pointers = pointers.astype(np.int64)
             is_ordered = (np.diff(pointers, prepend=0) >= 0).all()
             require(len(pointers) == n_lines + 1 and is_ordered, "its index does not fit its shape")
-            for start, stop in spans(pointers, self.tile_entries):
+            for start, stop in spans(
+                pointers, self.tile_entries if self.by_column else min(self.tile_entries, _CACHED_ENTRIES)
+            ):
                 entries = slice(pointers[start], pointers[stop])
                 own = pointers[start : stop + 1] - pointers[start]
                 # A tile may be changed, so it must not be a view of a notebook's matrix.
@@ -96,7 +101,7 @@ class SparseMatrix:
                     rows = lines.T.tocsr()
                     yield Tile(0, sparse.csr_matrix((rows.data, rows.indices + start, rows.indptr), shape=self.shape))
                 else:
-                    yield Tile(start, lines)
+                    yield Tile(start, lines, stop)
 
     def sample(self) -> np.ndarray:
         """Non-zero values from all over the matrix."""

@@ -17,7 +17,7 @@ def read(path: Path, settings: FileSettings, stack: ExitStack) -> Dataset:
     if path.suffix.lower() == ".gz":
         raise UserError(f"{path} is compressed with gzip. Unpack it with gunzip, and give the .h5ad file.")
     with reading(path, "an .h5ad file"):
-        root = stack.enter_context(h5py.File(path, "r"))
+        root = stack.enter_context(h5py.File(path, "r", rdcc_nbytes=0))  # a cache of chunks would only add a copy
         if "obs" not in root or "var" not in root:
             raise UserError(f"{path} is not an .h5ad file: it has no obs and var. Save it with anndata.")
         if isinstance(root["obs"], h5py.Dataset):  # as anndata wrote it before 0.7

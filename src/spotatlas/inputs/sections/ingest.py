@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import tempfile
+from collections import deque
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
@@ -98,7 +99,7 @@ class _Intake:
             self._check_names([*(section.name for section in sections), *dataset.unread], described)
             self.warnings += assay_warnings(pd.DataFrame({"assay": [section.assay for section in sections]}))
             self._add(dataset, counts, sections)
-        self._notice_twins()
+            self._sort_and_notice_copies([section.name for section in sections])
 
     def read_sheet(self, rows: list[dict[str, str]], described: Described | None) -> None:
         names = [row["section"] for row in rows]
@@ -128,15 +129,15 @@ class _Intake:
             self.entries += own.entries
             self.problems += own.problems
             self.warnings += own.warnings
-        self.entries.sort(key=lambda entry: names.index(entry["section"]))
         for name, first in _repeats({name: self._origins[name] for name in names if name in self._origins}):
             self.problems.append(
                 f"Section '{name}': {self._origins[name][0]} is also the path of section '{first}'. Correct one of "
                 "the two paths in the sample sheet."
             )
-        self._notice_twins()
+        self._sort_and_notice_copies(names)
 
-    def _notice_twins(self) -> None:
+    def _sort_and_notice_copies(self, names: list[str]) -> None:
+        self.entries.sort(key=lambda entry: names.index(entry["section"]))
         self.warnings += [
             f"Sections '{first}' and '{name}' have the same positions and the same total in every spot. Check that one "
             "is not a copy of the other."
@@ -183,24 +184,36 @@ class _Intake:
         features, (n_rows, n_features) = counts.genes.index.to_numpy(), counts.matrix.shape
         spool = Spool(Path(tempfile.mkdtemp(dir=self._staging)), orders, n_rows=n_rows, n_genes=len(features))
         scan, largest, row_totals = CountScan(counts.matrix, self._spots), 0, np.zeros(n_rows)
-        for tile in scan.tiles():
-            values = tile.values[:, features] if len(features) < n_features else tile.values
-            largest = max(largest, int(tile.values.data.max(initial=0)))
-            row_totals[tile.rows] += row_sums(values)
-            spool.add(Tile(tile.first_row, values))
-        if (blank := scan.blank_genes()[features]).any():
-            self.warnings.append(f"{dataset.path}: {blank_note(shown_names(counts.genes)[blank])}")
+        ends = [
+            1 + max(rows.max(), max(section.outside.index, default=0))
+            for section, rows in zip(sections, orders, strict=True)
+        ]
+        waiting = deque(np.argsort(ends))
 
-        for output, (section, rows) in enumerate(zip(sections, orders, strict=True)):
+        def store(output: int) -> None:
+            section, rows = sections[output], orders[output]
             with self._collecting(section.name):
                 if fault := scan.fault(rows):
                     raise UserError(f"{dataset.path}: {counts.slot} holds {fault}")
                 self._account_for_outside(dataset, section, row_totals)
                 listed = [layer.genes[features] for layer in counts.layers if layer.rows[rows].any()]
-                own = np.all([~blank, *listed], axis=0)
+                own = np.all([~scan.blank_genes()[features], *listed], axis=0)
                 blocks = spool.drain(output) if own.all() else (block[:, own] for block in spool.drain(output))
                 file = write_section(self._staging, section, counts.genes[own], blocks, largest_count=largest)
                 self._accept(dataset, section, file, row_totals[rows])
+
+        for tile in scan.tiles():
+            values = tile.values[:, features] if len(features) < n_features else tile.values
+            largest = max(largest, int(tile.values.data.max(initial=0)))
+            row_totals[tile.rows] += row_sums(values)
+            spool.add(Tile(tile.first_row, values))
+            # A section that is whole makes room for the next. What NaN stands for shows only at the end.
+            while waiting and ends[waiting[0]] <= tile.rows_done and not scan.has_blanks:
+                store(waiting.popleft())
+        for output in waiting:
+            store(output)
+        if (blank := scan.blank_genes()[features]).any():
+            self.warnings.append(f"{dataset.path}: {blank_note(shown_names(counts.genes)[blank])}")
         if rounded := [section.name for section, rows in zip(sections, orders, strict=True) if scan.rounded(rows)]:
             self.warnings.append(f"Section {listing(rounded)}: fractional counts were rounded to whole numbers.")
 

@@ -21,18 +21,18 @@ _CURE = (
     "Each slide needs a section of its own. Set section_key to the column that tells them apart, with the merged file "
     "as `samples`; or give their own folders; or, for `spaceranger aggr`, put aggregation.csv beside the matrix."
 )
-_FEWEST_SPOTS = 5
+_FEWEST_SPOTS, _MOST_JUDGED = 5, 10_000
 
 
 def check_one_slide(section: Section, file: object) -> list[str]:
     """Refuse what is certain, and return a warning for what is likely."""
     barcodes, xy = section.spots["barcode"], section.spots[["x", "y"]]
-    core = barcodes.map(_core)
-    affixes = pd.Series([name.replace(part, "...") for name, part in zip(barcodes, core, strict=True) if part])
+    some = barcodes.sample(min(len(barcodes), _MOST_JUDGED), random_state=0).sort_index()
+    affixes = pd.Series([name.replace(core, "...") for name in some if (core := _core(name))])
     forms = affixes.value_counts().loc[lambda sizes: sizes >= max(_FEWEST_SPOTS, sizes.max() / 20)]
     has_forms = 1 < len(forms) <= forms.max()
-    if has_forms and (again := core.duplicated() & core.ne("")).sum() >= _FEWEST_SPOTS:
-        apart = (xy - xy.groupby(core).transform("first"))[again].abs().median()
+    if has_forms and (again := (cores := barcodes.map(_core)).duplicated() & cores.ne("")).sum() >= _FEWEST_SPOTS:
+        apart = (xy - xy.groupby(cores).transform("first"))[again].abs().median()
         if (apart <= (xy.max() - xy.min()) / 2).all():
             raise UserError(
                 f"{file} holds several slides, whose spots would lie on top of each other: the same barcodes come as "
@@ -68,7 +68,7 @@ def _stacked(section: Section) -> str:
         n_stacked = max(n_stacked, int(section.obs.duplicated(["array_row", "array_col"]).sum()))
     if n_stacked < len(xy) / 10 and len(places) > 2:
         some = places[:: max(1, len(places) // 5_000)]
-        nearest, second = KDTree(places).query(some, [2, 3])[0].T
+        nearest, second = KDTree(places, balanced_tree=False).query(some, [2, 3])[0].T
         # On one grid, a spot's two nearest neighbours are equally far. A second grid puts a single one nearer.
         paired = (np.abs(nearest - np.median(nearest)) < 0.02 * nearest) & (second > 1.25 * nearest)
         overlapping = nearest < (section.spot_diameter or 0) / 2

@@ -10,7 +10,7 @@ from spotatlas.inputs.matrices.tiles import Tile
 
 # Spots x genes of one bucket, which bounds its memory even if no count is zero.
 BUCKET_CELLS = 16_000_000
-HELD_ENTRIES = 20_000_000  # stay in memory, which is enough for most single sections
+HELD_ENTRIES = 60_000_000  # stay in memory at about 3 bytes each, which is enough for most single sections
 
 
 def narrowest(values: np.ndarray) -> np.ndarray:
@@ -48,18 +48,21 @@ class Spool:
 
     def add(self, tile: Tile) -> None:
         buckets, places = self._bucket[tile.rows], self._place[tile.rows]
-        wanted = np.flatnonzero((buckets >= 0) & (np.diff(tile.values.indptr) > 0))
+        lengths = np.diff(tile.values.indptr)
+        wanted = np.flatnonzero((buckets >= 0) & (lengths > 0))
         wanted = wanted[np.lexsort((places[wanted], buckets[wanted]))]
         for rows in np.split(wanted, np.flatnonzero(np.diff(buckets[wanted])) + 1) if len(wanted) else []:
-            piece, bucket = tile.values[rows], buckets[rows[0]]
-            arrays = [places[rows], np.diff(piece.indptr), piece.indices, piece.data]
-            self._room -= piece.nnz
-            if self._room >= 0:
+            bucket, is_whole = buckets[rows[0]], np.array_equal(rows, np.flatnonzero(lengths))
+            piece = tile.values if is_whole else tile.values[rows]
+            genes = piece.indices.astype(np.min_scalar_type(self._n_genes))
+            arrays = [places[rows], lengths[rows], genes, narrowest(piece.data)]
+            if self._room >= piece.nnz:
+                self._room -= piece.nnz
                 self._held[bucket].append(arrays)
                 continue
             with (self._folder / str(bucket)).open("ab") as file:
                 for array in arrays:
-                    np.save(file, narrowest(array))
+                    np.save(file, array)
             self._n_written[bucket] += 1
 
     def drain(self, output: int) -> Iterator[sparse.csr_matrix]:
@@ -69,22 +72,22 @@ class Spool:
     def _take(self, bucket: int) -> sparse.csr_matrix:
         shape = (self._heights[bucket], self._n_genes)
         pieces, self._held[bucket] = self._held[bucket], []
+        self._room += sum(len(data) for *_, data in pieces)
         if self._n_written[bucket]:
             path = self._folder / str(bucket)
             with path.open("rb") as file:
                 pieces += [[np.load(file) for _ in range(4)] for _ in range(self._n_written[bucket])]
             path.unlink()
         if not pieces:
-            return sparse.csr_matrix(shape, dtype=np.int32)
-        places, lengths, indices, data = (
-            np.concatenate(arrays, dtype=np.int32) if len(arrays) > 1 else arrays[0].astype(np.int32, copy=False)
-            for arrays in zip(*pieces, strict=True)
-        )
+            return sparse.csr_matrix(shape, dtype=np.uint8)
+        places, lengths, indices, data = map(np.concatenate, zip(*pieces, strict=True))
         parts = sparse.csr_matrix((data, indices, np.append(0, lengths.cumsum())), shape=(len(places), self._n_genes))
         # A row comes in several parts if the matrix was stored by column. Side by side, they are that row.
         if (np.diff(places) < 0).any():
             parts = parts[np.argsort(places, kind="stable")]
         ends = np.append(0, np.bincount(places, minlength=shape[0]).cumsum())
         block = sparse.csr_matrix((parts.data, parts.indices, parts.indptr[ends]), shape=shape)
-        block.sum_duplicates()
+        if len(places) > len(np.unique(places)):
+            block = block.astype(np.int32)  # Matrix Market may list an entry twice, and the two are added
+            block.sum_duplicates()
         return block
