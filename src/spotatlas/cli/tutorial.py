@@ -67,7 +67,7 @@ def _reference(path: Path) -> ad.AnnData:
     """The file holds one SingleCellExperiment."""
     experiment = RValue(rdata.parser.parse_file(path).object.value[0])
     counts, cells = experiment["assays"]["data"]["listData"].entries()["counts"], experiment["colData"].frame()
-    genes, barcodes = counts.dimnames(0), counts.dimnames(1)
+    genes, barcodes = experiment["rowRanges"]["partitioning"]["NAMES"].texts(), cells.index
     values, columns, pointers = (counts[slot].numbers().astype(np.int32) for slot in ("x", "i", "p"))
     return ad.AnnData(
         sparse.csr_matrix((values, columns, pointers), (len(barcodes), len(genes))),
