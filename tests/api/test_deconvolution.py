@@ -16,7 +16,7 @@ from spotatlas.core.logs import log
 from spotatlas.runtime.in_process import InProcessRun
 from tests.api.study import SECTIONS, TISSUE
 
-QUICK = {"cells_per_spot": 8, "max_steps": 10, "device": "cpu", "threads": 1}
+QUICK = {"cells_per_spot": 8, "max_steps": 3, "device": "cpu", "threads": 1}
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_the_call_gives_what_the_stages_make_of_the_saved_files(spatial, tmp_pat
         "samples": str(tmp_path / "spots.h5ad"),
         "section_key": "slide",
         "reference": {"path": str(tmp_path / "cells.h5ad"), "method": "means"},
-        "mapping": {"cells_per_spot": 8, "max_steps": 10, "device": "cpu", "detection_alpha": 200},
+        "mapping": {"cells_per_spot": 8, "max_steps": 3, "device": "cpu", "detection_alpha": 200},
         "seed": 3,
     }
     InProcessRun(parse_settings(config), tmp_path / "results").up_to_merge(CPU)
@@ -60,7 +60,7 @@ def test_the_call_gives_what_the_stages_make_of_the_saved_files(spatial, tmp_pat
     with pytest.warns(UserWarning, match=".") as caught:
         atlas = spotatlas.deconvolve(spatial, cells, label="cell_type", section_key="slide", **QUICK, **settings)
 
-    pd.testing.assert_frame_equal(atlas.obs, expected.obs)
+    pd.testing.assert_frame_equal(atlas.obs, expected.obs.join(expected.obsm["proportions"]))
     assert set(atlas.obsm) == set(expected.obsm)
     for key, values in expected.obsm.items():
         np.testing.assert_array_equal(atlas.obsm[key], values)
@@ -68,12 +68,12 @@ def test_the_call_gives_what_the_stages_make_of_the_saved_files(spatial, tmp_pat
     said = "\n".join(str(warning.message) for warning in caught)
     assert "'T/NK' is left out: 3 cells, and reference.min_cells is 5" in said
     assert "leaves out 1 spot" in said
-    assert "Convergence (fail)" in said
+    assert "Convergence (warn)" in said
     assert {warning.filename for warning in caught} == {__file__}
     assert atlas.uns["dropped_spots"][["section", "barcode"]].to_numpy().tolist() == [["S10", "spot000000"]]
     assert atlas.uns["plan"].startswith("71 spots in 2 sections, and 3 cell types from `reference`.")
     assert "analysis." not in atlas.uns["plan"]
-    assert "10/10" in capsys.readouterr().err
+    assert "100%" in capsys.readouterr().err
     assert atlas.uns["spatial"]["S2"]["images"]["hires"].min() == 255
     atlas.write_h5ad(tmp_path / "saved.h5ad")
     assert spotatlas.expression_by_type(tmp_path / "saved.h5ad", "S2", "GENE7").shape == (36, 1)

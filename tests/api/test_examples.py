@@ -12,7 +12,7 @@ from tests.project import ROOT
 
 @pytest.mark.slow
 @pytest.mark.xdist_group("stock")
-@pytest.mark.filterwarnings(r"ignore:.* \((warn|fail)\):UserWarning")  # the verdicts on a fit that is cut short
+@pytest.mark.filterwarnings(r"ignore:.* \((warn|fail)\):UserWarning")  # the verdicts on so few spots
 @pytest.mark.filterwarnings("ignore:unclosed file.*colocation/:ResourceWarning")  # cell2location's
 def test_the_python_examples_run_with_and_without_an_image(project_folder, figures, monkeypatch):
     """Among them is cell2location's run_colocation. `make test-spatialdata` runs those that need SpatialData."""
@@ -21,7 +21,7 @@ def test_the_python_examples_run_with_and_without_an_image(project_folder, figur
     section = (SECTIONS if has_image else without_images(SECTIONS))["section1"]
     write_section(section, project_folder / "demo/section1.h5ad")
     make_reference(TISSUE, 10).write_h5ad(project_folder / "demo/reference.h5ad")
-    monkeypatch.setattr(spotatlas, "deconvolve", partial(spotatlas.deconvolve, max_steps=5, method="means", threads=1))
+    monkeypatch.setattr(spotatlas, "deconvolve", partial(spotatlas.deconvolve, method="means", threads=1))
 
     names = {}
     for example in examples("python"):

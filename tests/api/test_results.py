@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import spotatlas
-from benchmarks import scenarios
+from benchmarks import runs, scenarios
 from spotatlas.cli.simulate import make_section
 from spotatlas.core.errors import UserError
 from tests.api.study import NAMES, SECTIONS, TISSUE
@@ -66,6 +66,21 @@ def test_expression_by_spot_sums_to_the_pseudobulk(results):
     pseudobulk = ad.read_h5ad(results / "pseudobulk.h5ad")
     sums = [layer.sum(axis=0) for layer in by_spot.layers.values()]
     np.testing.assert_allclose(sums, pseudobulk[pseudobulk.obs["section"] == "section10", genes].X, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_counts_of_a_type_that_the_reference_lacks_go_to_no_type(tmp_path):
+    section = make_section(TISSUE, 400)
+    runs.plan(tmp_path, runs.write_sheet(tmp_path, [("A", section)]), TISSUE.signatures.drop(columns="T/NK"))
+    runs.judge(runs.fit(tmp_path))
+    marker = (TISSUE.signatures["T/NK"] - 10 * TISSUE.signatures.iloc[:, :3].max(axis=1)).idxmax()
+    genes = spotatlas.expression_by_type(tmp_path / "results", "A", [marker, "GENE7"])
+
+    sums = np.array([layer.sum(axis=0) for layer in genes.layers.values()])
+    np.testing.assert_allclose(
+        sums, ad.read_h5ad(tmp_path / "results/pseudobulk.h5ad")[:, genes.var_names].X, rtol=1e-3
+    )
+    assert sums[:, 0].sum() < 0.5 * genes.X[:, 0].sum()
 
 
 def test_a_gene_that_was_not_fitted_goes_to_the_types_that_it_follows(tmp_path):

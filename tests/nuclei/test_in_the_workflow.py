@@ -2,6 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import spotatlas
+from benchmarks.measures import correlation
+from spotatlas.cli.simulate import make_section, make_tissue
 from tests.nuclei.slides import TRUE_COUNTS, section, stain
 from tests.project import Project
 
@@ -26,3 +29,20 @@ def test_the_image_gives_the_atlas_its_cells_and_the_report_its_crops(tmp_path):
     stain(0.5).rotate(180).save(tmp_path / "Jane Doe.tif")
     project.run("plan")
     np.testing.assert_array_equal(pd.read_csv(project.results / "tables/nuclei.csv")["count"], TRUE_COUNTS[::-1])
+
+
+@pytest.mark.filterwarnings(r"ignore:.* \((warn|fail)\):UserWarning")
+def test_under_tuned_a_spots_count_sets_its_cells_and_leaves_its_proportions():
+    tissue = make_tissue(300, 4)
+    spots = make_section(tissue, 100, detection_alpha=5)
+    true_cells = spots.obsm.pop("truth").sum(axis=1).to_numpy()
+    spots.obs["counted"] = np.where(np.arange(100) < 90, (2 * true_cells).round(), np.nan)
+    settings = {"label": None, "cells_per_spot": 8, "priors": "tuned", "threads": 1, "progress": False}
+    without = spotatlas.deconvolve(spots, tissue.signatures, **settings)
+    atlas = spotatlas.deconvolve(spots, tissue.signatures, nuclei_column="counted", **settings)
+
+    cells, before = (each.obsm["cells"].sum(axis=1).to_numpy() for each in (atlas, without))
+    assert cells[:90].sum() == pytest.approx(spots.obs["counted"].sum(), rel=0.05)
+    assert correlation(cells[:90], true_cells[:90]) > 0.95 > correlation(before[:90], true_cells[:90])
+    assert cells[90:].sum() == pytest.approx(2 * before[90:].sum(), rel=0.2)  # they take the counted spots' scale
+    np.testing.assert_allclose(atlas.obsm["proportions"], without.obsm["proportions"], atol=1e-4)

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -154,20 +155,23 @@ def _input_warnings(plan: Plan) -> Iterator[str]:
 
 def _train(run: InProcessRun, threads: int | None, progress: bool) -> None:
     import numba
+    from tqdm.auto import tqdm
 
     mapping = run.settings.mapping
     hardware = Hardware(mapping.device, threads or numba.config.NUMBA_NUM_THREADS, mapping.gpus)
-    with _progress_bar("Reference", progress):
-        run.signatures(hardware)
-    with _progress_bar("Spots", progress):
-        run.fit(hardware)
-    run.merge()
-    run.examine()
+    stages = {"Reference": partial(run.signatures, hardware), "Spots": partial(run.fit, hardware)}
+    stages |= {"Estimates": partial(run.merge), "Checks": partial(run.examine)}
+    with tqdm(total=len(stages), unit="stage", disable=not progress) as overall:
+        for title, stage in stages.items():
+            overall.set_description(title)
+            with _progress_bar(title, progress):
+                stage()
+            overall.update()
 
 
 @contextmanager
 def _progress_bar(title: str, is_shown: bool) -> Iterator[None]:
-    """A bar for each fit that the block makes."""
+    """A bar for each fit of the block that goes in many steps."""
     from tqdm.auto import tqdm
 
     from spotatlas.engine.progress import listener  # it loads torch, which wrong input need not wait for

@@ -63,25 +63,21 @@ def expression_by_type(results: Results, name: str, genes: str | Iterable[str]) 
     counts, layers = section.X.toarray(), np.zeros((len(atlas.cell_types), *section.shape), np.float32)
     if (counts % 1).any():
         raise UserError(f"X of {atlas.path} no longer holds counts. Give the atlas as it was before it was normalised.")
-    abundance = atlas.values(abundance_key("means"), rows)
+    abundance, detection = atlas.values(abundance_key("means"), rows), section.obs[["detection"]].to_numpy()
+    unknown = np.asarray(section.obsm.get("unknown", abundance[:, :0])) * section.obs[["mapped_counts"]].to_numpy()
     for number in np.unique(numbers):
         rates, own = rates_of(atlas.models[number], atlas.signatures), numbers == number
         parts = abundance[own].T[:, :, None] * rates.profiles[:, None, columns]
-        layers[:, own] = counts[own] * parts / (parts.sum(axis=0) + rates.background[name][columns])
+        others = (unknown / detection)[own][:, rates.populations] @ rates.unknown_profiles[:, columns]
+        layers[:, own] = counts[own] * parts / (parts.sum(axis=0) + others + rates.background[name][columns])
     if not is_fitted.all():
-        layers[..., ~is_fitted] = _shared_by_spots(counts[:, ~is_fitted], _sources(section, abundance))[: len(layers)]
+        captured = abundance * detection
+        counts_per_cell = (section.obs["mapped_counts"].sum() - unknown.sum()) / captured.sum()
+        sources = np.hstack([captured, unknown / counts_per_cell])
+        layers[..., ~is_fitted] = _shared_by_spots(counts[:, ~is_fitted], sources)[: len(layers)]
     section.layers = dict(zip(storage_keys(atlas.cell_types), layers, strict=True))
     section.var["shared_by"] = np.where(is_fitted, "signatures", "spots")
     return section
-
-
-def _sources(section: AnnData, abundance: np.ndarray) -> np.ndarray:
-    """How much of each type was captured in each spot, and then of each unknown population."""
-    known = abundance * section.obs[["detection"]].to_numpy()
-    if "unknown" not in section.obsm:
-        return known
-    unknown = section.obsm["unknown"].to_numpy() * section.obs[["mapped_counts"]].to_numpy()
-    return np.hstack([known, unknown * known.sum() / section.obs["mapped_counts"].sum()])
 
 
 def _shared_by_spots(counts: np.ndarray, sources: np.ndarray) -> np.ndarray:
