@@ -174,7 +174,7 @@ def breast(_: int) -> None:
     if not (folder / "results/atlas.h5ad").exists():
         folder.mkdir(parents=True, exist_ok=True)
         run = runs.stages(scenarios.real(folder, "breast_36_sections"))
-        mapping = {"cells_per_spot": run.settings.mapping.cells_per_spot, "max_steps": 300}
+        mapping = {"cells_per_spot": run.settings.mapping.cells_per_spot}
         runs.plan(folder, Path(run.settings.samples), run.planned().signatures, mapping=mapping)
         runs.fit(folder)
     atlas, spots = _opened(folder)

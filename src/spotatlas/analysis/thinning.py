@@ -25,7 +25,6 @@ from spotatlas.store.sections import SectionStore
 
 _DISPERSION = 0.3  # keeps the few genes with most counts from deciding a spot
 _SWEEPS = 40
-_RICHEST_SPOTS = 500  # of an unknown population, which show its genes
 
 
 def equalising_fractions(contrast: Contrast, depth: pd.Series, least_ratio: float) -> pd.Series | None:
@@ -107,15 +106,11 @@ class Thinner:
 
         @cache
         def solver(assay: str) -> SpotSolver:
-            own, known = np.flatnonzero(spots["assay"] == assay), rates_of(models[assay], atlas.signatures).profiles
-            profiles = list(known)
-            for column in signal.T[n_types:]:  # what the types leave unexplained, where the population is richest
-                rich = np.sort(own[np.argsort(-column[own] / signal[own].sum(axis=1).clip(1e-30))[:_RICHEST_SPOTS]])
-                parts = selection.counts(store, spots.iloc[rich]).values()
-                counts = sum(block.sum(axis=0).A1 for part in parts for block in part.blocks())
-                left = (counts - signal[rich, :n_types].sum(axis=0) @ known).clip(0)
-                profiles.append(left / max(left.sum(), 1e-30) * known.sum(axis=1).mean())
-            return SpotSolver(np.array(profiles), signal[own].mean(axis=0), spots["total"].iloc[own].mean())
+            own, rates = (spots["assay"] == assay).to_numpy(), rates_of(models[assay], atlas.signatures)
+            unknown = np.zeros((signal.shape[1] - n_types, rates.profiles.shape[1]), np.float32)
+            unknown[rates.populations] = rates.unknown_profiles * rates.profiles.sum(axis=1).mean()
+            usual = signal[own].mean(axis=0)
+            return SpotSolver(np.vstack([rates.profiles, unknown]), usual, spots["total"][own].mean())
 
         return cls(blocks, selection.columns, lambda section: solver(store.assay(section)), n_types)
 
