@@ -1,8 +1,9 @@
 rule fit_pilot:
-    """Fit a small sample under two detection priors and two seeds, and by cell2location's own loop if asked."""
+    """Fit a small sample in several ways, to show which choices matter."""
     input:
         CHECKED,
         **PLANNED,
+        held_out=HELD_OUT,
     output:
         page="results/pilot/pilot.html",
         figures="results/pilot/pilot.json",

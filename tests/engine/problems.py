@@ -1,7 +1,5 @@
 """Problems for the engines, held in memory."""
 
-from dataclasses import dataclass
-
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -10,20 +8,9 @@ from scipy import sparse
 
 from benchmarks.measures import DATA
 from spotatlas.cli.simulate import make_section, make_tissue
-from spotatlas.engine.interface import Problem, detection_mean
+from spotatlas.engine.interface import InMemory, Problem, detection_mean
 
 needs_real_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real data sets are not beside the repository")
-
-
-@dataclass
-class InMemory:
-    counts: sparse.csr_matrix
-
-    def __len__(self):
-        return self.counts.shape[0]
-
-    def blocks(self):
-        return (self.counts[start : start + 37] for start in range(0, len(self), 37))
 
 
 def pose(matrices, signatures, *, cells_per_spot=8, **others):

@@ -9,8 +9,9 @@ from benchmarks import runs, scenarios
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.cli.simulate import make_section, make_tissue
 from spotatlas.engine.fit import Fit
+from spotatlas.engine.interface import InMemory
 from spotatlas.fitting.background import needs_large_background
-from tests.engine.problems import DATA, InMemory, needs_real_data
+from tests.engine.problems import DATA, needs_real_data
 
 TISSUE = make_tissue(300, 5)
 

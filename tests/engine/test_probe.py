@@ -1,6 +1,7 @@
 import sysconfig
 from shutil import which
 
+import numpy as np
 import pytest
 import torch
 
@@ -37,27 +38,37 @@ def test_a_missing_compiler_and_a_missing_header_are_told_apart(monkeypatch, tmp
 
 
 @pytest.mark.slow
-def test_a_whole_fit_with_the_gpus_pytorch_code_passes_the_doctor_and_a_wrong_one_fails(monkeypatch, request):
-    problem, fit = probe._simulate()[0], probe._fit
-    on_cpu = fit(problem, Hardware("cpu"))
+@pytest.mark.parametrize("priors", ["cell2location", "tuned"])
+def test_a_whole_fit_with_the_gpus_pytorch_code_passes_the_doctor_and_a_wrong_one_fails(monkeypatch, request, priors):
+    problem = probe._simulate()[0]
+    on_cpu = probe._fit(problem, priors, Hardware("cpu"))
     request.getfixturevalue("without_numba")
-    off_cpu = fit(problem, Hardware("cpu"))
-    monkeypatch.setattr(probe, "_fit", lambda _, hardware: on_cpu if hardware.device == "cpu" else off_cpu)
+    off_cpu = probe._fit(problem, priors, Hardware("cpu", was_given_gpu=True))
+    monkeypatch.setattr(probe, "_fit", lambda *given: on_cpu if given[-1].device == "cpu" else off_cpu)
 
-    _, passed, found = probe.check_fit("cell2location", Hardware("cuda"))
+    _, passed, found = probe.check_fit(priors, Hardware("cuda"))
 
     print(found)
-    assert (on_cpu.record.kernel, off_cpu.record.kernel, passed) == ("numba", "PyTorch", True)
-    off_cpu.sites["w_sf"].loc[:, 0] += 1
-    assert not probe.check_fit("cell2location", Hardware("cuda"))[1]
+    assert passed
+    assert not np.array_equal(on_cpu[0], off_cpu[0])
+    off_cpu[0][:, 0] *= 3
+    assert not probe.check_fit(priors, Hardware("cuda"))[1]
 
 
 @without_a_gpu
+@pytest.mark.parametrize("priors", ["cell2location", "tuned"])
+def test_a_fit_that_fails_on_the_device_is_a_finding(priors):
+    _, passed, found = probe.check_fit(priors, Hardware("cuda"))
+    assert not passed
+    assert "should train on a GPU" in found
+
+
 @pytest.mark.slow
-def test_a_fit_that_fails_on_the_device_is_a_finding(monkeypatch):
-    fit = probe._fit
-    monkeypatch.setattr(probe, "_fit", lambda problem, hardware: hardware.device == "cpu" or fit(problem, hardware))
-    assert "should train on a GPU" in probe.check_fit("cell2location", Hardware("cuda"))[2]
+def test_two_cards_give_the_tuned_answer_of_one(without_numba):
+    problem = probe._simulate()[0]
+    (one, _), (two, name) = (probe._fit(problem, "tuned", Hardware("cpu", ranks=n, was_given_gpu=True)) for n in (1, 2))
+    assert name.endswith("x 2")
+    np.testing.assert_allclose(two, one, atol=1e-5)
 
 
 @without_a_gpu

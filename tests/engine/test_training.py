@@ -9,8 +9,8 @@ from benchmarks.measures import correlation, proportions
 from spotatlas.core.errors import UserError
 from spotatlas.core.units import GIB
 from spotatlas.engine.fit import SECTION_SITES, SPOT_SITES
-from spotatlas.engine.interface import Hardware, load_engine
-from tests.engine.problems import InMemory, simulated
+from spotatlas.engine.interface import Hardware, InMemory, load_engine
+from tests.engine.problems import simulated
 
 pytestmark = pytest.mark.slow
 CPU = Hardware("cpu")

@@ -63,7 +63,7 @@ def test_as_a_module_with_counted_nuclei(tmp_path):
 def test_the_pilot_finds_that_the_prior_matters_where_detection_varies(tmp_path):
     project = Project(tmp_path, n_genes=300)
     project.add_section("<b>uneven</b>", make_section(project.tissue, 300, detection_alpha=2))
-    project.configure(mapping={"max_steps": 450, "pilot": {"spots": 150}})
+    project.configure(mapping={"priors": "cell2location", "max_steps": 450, "pilot": {"spots": 150}})
 
     assert "Open results/pilot/pilot.html." in project.run("pilot")
 

@@ -15,6 +15,8 @@ from spotatlas.core.lognormal import LogNormal
 from spotatlas.core.threads import in_threads
 from spotatlas.engine.fit import Fit, installed_versions
 
+_BLOCK_SPOTS = 37  # so that even a small section has several
+
 
 class CountSource(Protocol):
     """One section's part of a problem."""
@@ -26,8 +28,21 @@ class CountSource(Protocol):
 
 
 @dataclass(frozen=True)
+class InMemory:
+    """A `CountSource` for a small fit."""
+
+    counts: sparse.csr_matrix
+
+    def __len__(self) -> int:
+        return self.counts.shape[0]
+
+    def blocks(self) -> Iterator[sparse.csr_matrix]:
+        return (self.counts[start : start + _BLOCK_SPOTS] for start in range(0, len(self), _BLOCK_SPOTS))
+
+
+@dataclass(frozen=True)
 class Problem:
-    """Everything that decides a fit's answer."""
+    """Everything that decides the answer of a fit with cell2location's priors."""
 
     sections: Sequence[CountSource]
     signatures: np.ndarray  # genes x types
@@ -39,8 +54,7 @@ class Problem:
     frozen: dict[str, LogNormal] = field(default_factory=dict)  # sites that are drawn from, and not trained
     nuclei: np.ndarray | None = None  # for each spot; NaN if not counted
     nuclei_error: float | None = None
-    priors: str = "cell2location"  # a value of `mapping.priors`
-    stands_for: float = 1  # the shared sites are fitted as if each spot were there this many times
+    spot_weight: float = 1  # the shared sites are fitted as if each spot were there this many times
     large_background: bool = False  # start every section with one, and hold its prior. Decided for a whole assay
 
     def fingerprint(self) -> str:

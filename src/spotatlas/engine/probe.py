@@ -6,8 +6,6 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -22,12 +20,14 @@ from spotatlas.core.files import write_json
 from spotatlas.core.messages import counted
 from spotatlas.core.stage import stage
 from spotatlas.core.units import GIB
+from spotatlas.engine import fused
 from spotatlas.engine.devices import claim_device, describe_device, driver_obstacle, driver_version
-from spotatlas.engine.fit import Fit
-from spotatlas.engine.interface import Hardware, Problem, load_engine
+from spotatlas.engine.direct.fit import fit_proportions, working_on
+from spotatlas.engine.interface import Hardware, InMemory, Problem
 from spotatlas.engine.kernels.likelihood import KernelMaker, triton_kernel
 from spotatlas.engine.ranks import RankDiedError, Ranks, run_apart
 from spotatlas.engine.trial import try_kernel
+from spotatlas.model.tuned.learning import Sample
 
 Finding = tuple[str, bool, str]  # what was tried, whether it passed, and what was found
 _PATIENCE = timedelta(minutes=3)
@@ -44,7 +44,8 @@ def probe(*, findings: Path, hardware: Hardware) -> None:
     else:
         found += [("Device", True, device), together]
         found += [check_kernel(triton_kernel, hardware)] if device.startswith("cuda") else []
-        found += [check_fit(priors, hardware) for priors in ["cell2location"]]
+        # In this order, Triton's trial is over before this process opens the card.
+        found += [check_fit(priors, hardware) for priors in ("cell2location", "tuned")]
     node = {"Python": platform.python_version(), "torch": torch.__version__, "driver": driver_version() or "none"}
     write_json(findings, {"node": node, "findings": found})
 
@@ -104,40 +105,35 @@ def check_kernel(kernel: KernelMaker, hardware: Hardware) -> Finding:
 def check_fit(priors: str, hardware: Hardware) -> Finding:
     """A small whole fit, made as a chunk's is."""
     name, (problem, truth) = f"Fit with the {priors} priors", _simulate()
-    problem, cpu = replace(problem, priors=priors), Hardware("cpu", hardware.threads)
-    expected = None if hardware == cpu else _fit(problem, cpu)
+    cpu = Hardware("cpu", hardware.threads)
     try:
-        fit = _fit(problem, hardware)
+        abundance, device = _fit(problem, priors, hardware)
     except Exception as failure:  # a missing library, an old card and an old driver all fail differently
         return name, False, f"does not finish: {failure!r}"
-    abundance = fit.sites["w_sf"].mean()
     r = _correlation(abundance, truth)
-    passed, found = r >= _LEAST_R_WITH_TRUTH, f"on {fit.record.device}, its proportions match the truth at r = {r:.3f}"
-    if expected:
-        r = _correlation(abundance, expected.sites["w_sf"].mean())
+    passed, found = r >= _LEAST_R_WITH_TRUTH, f"on {device}, its proportions match the truth at r = {r:.3f}"
+    if hardware != cpu:
+        r = _correlation(abundance, _fit(problem, priors, cpu)[0])
         passed, found = passed and r >= _LEAST_R_WITH_CPU, f"{found}, and the CPU's at {r:.3f}"
     return name, passed, found
 
 
-def _fit(problem: Problem, hardware: Hardware) -> Fit:
-    with tempfile.TemporaryDirectory(prefix="spotatlas-") as folder:
-        return load_engine("fused")(problem, hardware, Path(folder, "checkpoint.pt"))
+def _fit(problem: Problem, priors: str, hardware: Hardware) -> tuple[np.ndarray, str]:
+    """Spots x types, and the device that was really used."""
+    if priors == "cell2location":
+        with tempfile.TemporaryDirectory(prefix="spotatlas-") as folder:
+            fit = fused.fit(problem, hardware, Path(folder, "checkpoint.pt"))
+        return fit.sites["w_sf"].mean(), fit.record.device
+    counts = sparse.vstack([block for section in problem.sections for block in section.blocks()], "csr")
+    is_usable = np.ones(counts.shape[1], bool)
+    sample = Sample(counts, problem.signatures.T, None, np.empty(0, int), is_usable, problem.cells_per_spot, seed=0)
+    with working_on(hardware) as devices:
+        return fit_proportions(sample, devices), devices.name
 
 
 def _correlation(abundance: np.ndarray, other: np.ndarray) -> float:
     shares = [(each / each.sum(axis=1, keepdims=True)).ravel() for each in (abundance, other)]
     return float(np.corrcoef(shares)[0, 1])
-
-
-@dataclass(frozen=True)
-class _Section:
-    counts: sparse.csr_matrix
-
-    def __len__(self) -> int:
-        return self.counts.shape[0]
-
-    def blocks(self) -> Iterator[sparse.csr_matrix]:
-        yield self.counts
 
 
 def _simulate() -> tuple[Problem, np.ndarray]:
@@ -147,5 +143,5 @@ def _simulate() -> tuple[Problem, np.ndarray]:
     signatures[0] *= 30
     abundance = cells * rng.dirichlet(np.full(n_types, 0.2), n_spots)
     counts = sparse.csr_matrix(rng.poisson(abundance @ signatures.T), dtype=np.int32)
-    sections = [_Section(counts[:77]), _Section(counts[77:])]
+    sections = [InMemory(counts[:77]), InMemory(counts[77:])]
     return Problem(sections, signatures, cells, 1, np.full(2, 20, np.float32)), abundance

@@ -39,7 +39,7 @@ class Shard:
     ) -> None:
         self.ranks, self._seed, self._device = ranks, problem.seed, device
         # Every rank holds the shared sites, and their own terms must count once against all the spots there are.
-        self._shared_weight = 1 / (ranks.size * problem.stands_for)
+        self._shared_weight = 1 / (ranks.size * problem.spot_weight)
         self.counts, (n_genes, self.n_types) = load_counts(problem, device, ranks), problem.signatures.shape
         self.likelihood = Likelihood(self.counts, problem.signatures, kernel)
         self.spot_data = load_spot_data(problem, self.counts.section, ranks)

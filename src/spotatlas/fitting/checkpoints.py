@@ -19,7 +19,7 @@ def checkpoint_file(folder: Path, *made_from: str) -> Path:
 
 def train(problem: Problem, engine: str, hardware: Hardware, checkpoints: Path) -> Fit:
     """Solve the problem, unless that was done before."""
-    version = str(MODEL_VERSIONS[problem.priors])
+    version = str(MODEL_VERSIONS["cell2location"])
     done = checkpoint_file(checkpoints, engine, version, problem.fingerprint())
     if fit := _finished_fit(done):
         return fit

@@ -76,7 +76,6 @@ class PlannedAtlas:
             detection_alpha=np.array([self.plan.assay(assay).section_alphas[name] for name in counts], np.float32),
             seed=self.plan.seed,
             max_steps=self.plan.max_steps,
-            priors=self.plan.assay(assay).priors,
             frozen=shared or {name: site for name, site in known.items() if name not in SECTION_SITES},
             large_background=not shared and self.large_background(assay),
             nuclei=spots["nuclei"].to_numpy(np.float32) if counted else None,
@@ -85,8 +84,8 @@ class PlannedAtlas:
 
     def globals_problem(self, chunk: str) -> Problem:
         """Its spots count for the whole assay's, or the priors would weigh more than they do in a joint fit."""
-        weight = self.selection.stands_for(chunk, self.plan.assay(self.plan.chunk(chunk).assay).globals_chunks)
-        return replace(self.problem(self.selection.fitted_in(chunk, with_seam=False)), stands_for=weight)
+        weight = self.selection.spot_weight(chunk, self.plan.assay(self.plan.chunk(chunk).assay).globals_chunks)
+        return replace(self.problem(self.selection.fitted_in(chunk, with_seam=False)), spot_weight=weight)
 
     def shared_sites(self, assay: str, globals_files: Mapping[str, Path]) -> dict[str, LogNormal]:
         chunks = self.plan.assay(assay).globals_chunks

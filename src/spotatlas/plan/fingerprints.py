@@ -31,7 +31,7 @@ def _add_chunk_fingerprints(plan: Plan, assay: Assay, selection: Selection) -> N
     if plan.is_tuned:  # its one job samples from all chunks
         informing = dict.fromkeys(informing, selection.spots[selection.spots["assay"] == assay.name])
     for name, spots in informing.items():
-        weight = selection.stands_for(name, assay.globals_chunks)
+        weight = selection.spot_weight(name, assay.globals_chunks)
         plan.chunk(name).globals_fingerprint = digest(assay.fingerprint, _spots(plan, assay, spots), weight)
     shared = [plan.chunk(name).globals_fingerprint for name in informing]
     for chunk in plan.chunks:

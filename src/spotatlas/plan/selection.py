@@ -30,7 +30,7 @@ class Selection:
         """The spots of a training job, in the order of its results."""
         return self.spots[(self.spots["chunk"] == chunk) | (with_seam & (self.spots["seam_chunk"] == chunk))]
 
-    def stands_for(self, chunk: str, chunks: list[str]) -> float:
+    def spot_weight(self, chunk: str, chunks: list[str]) -> float:
         """How many spots of `chunks` there are for each of this one."""
         return float(self.spots["chunk"].isin(chunks).sum() / (self.spots["chunk"] == chunk).sum())
 

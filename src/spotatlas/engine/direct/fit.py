@@ -17,7 +17,7 @@ from scipy import sparse
 from spotatlas.core.threads import allowed_threads, in_threads, limited_threads
 from spotatlas.engine.direct.cpu import CpuSpots
 from spotatlas.engine.fit import Fit, TrainingRecord, host_peak_bytes
-from spotatlas.engine.interface import CountSource, Hardware
+from spotatlas.engine.interface import CountSource, Hardware, InMemory
 from spotatlas.model.tuned.calibration import self_test_spots
 from spotatlas.model.tuned.learning import Sample, learn
 from spotatlas.model.tuned.likelihood import ROUNDS, Hold
@@ -46,7 +46,8 @@ class Devices:
             if cards[0].type not in NUMBA_DEVICES:
                 holds: list[Hold] = [partial(TorchSpots, card) for card in cards]
                 peak = partial(devices.peak_bytes, cards[0])
-                return cls(holds, devices.describe_device(cards[0]), "torch", peak, devices.explaining_out_of_memory)
+                name = devices.describe_device(cards[0]) + (f" x {len(cards)}" if len(cards) > 1 else "")
+                return cls(holds, name, "torch", peak, devices.explaining_out_of_memory)
         name, before = f"cpu ({allowed_threads()} thread{'s' * (allowed_threads() > 1)})", host_peak_bytes()
         log.info("Device: %s", name)
         return cls([CpuSpots], name, "numba", lambda: host_peak_bytes() - max(0, before - 2**29))
@@ -111,3 +112,10 @@ def solve_spots(
             log.info("Step %d of %d spots", done + len(solved), n_spots)
         done += len(solved)
     return counts, devices.record(began, steps=ROUNDS, converged=True, passes=1)
+
+
+def fit_proportions(sample: Sample, devices: Devices) -> np.ndarray:
+    """A whole fit of the sample's own spots, without the merge's correction for stray RNA."""
+    model = learn(sample, devices.holds[0]).model
+    counts, _ = solve_spots(model.spot_model, [InMemory(sample.counts[:, model.spot_model.genes])], devices)
+    return model.read_out(model.spot_model.fitted_spots(counts))[0]

@@ -1,1 +1,1 @@
-"""`snakemake pilot`: how much do the detection prior, the seed and the engine change the answer?"""
+"""`snakemake pilot`: how much does each choice change the answer?"""

@@ -10,15 +10,8 @@ from spotatlas.config import Pilot
 from spotatlas.core.files import write_json, write_text
 from spotatlas.core.stage import stage
 from spotatlas.engine.interface import Hardware
-from spotatlas.fitting.checkpoints import train
-from spotatlas.fitting.pilot.trials import LOOSE, TIGHT, run_pilot
+from spotatlas.fitting.pilot.trials import LOOSE, TIGHT, Trials
 from spotatlas.fitting.planned import PlannedAtlas
-
-_CHOICES = {
-    "prior": ("The detection prior", f"detection_alpha {LOOSE}", f"detection_alpha {TIGHT}"),
-    "seed": ("The seed", "one seed", "another seed"),
-    "engine": ("The engine", "fused", "cell2location"),
-}
 
 
 @stage
@@ -28,6 +21,7 @@ def fit_pilot(
     selection: Path,
     sections: Path,
     signatures: Path,
+    held_out: list[Path],
     page: Path,
     figures: Path,
     pilot: Pilot,
@@ -35,7 +29,7 @@ def fit_pilot(
     hardware: Hardware,
 ) -> None:
     planned = PlannedAtlas.load(plan, selection, sections, signatures)
-    found = run_pilot(planned, pilot, lambda problem, engine: train(problem, engine, hardware, checkpoints))
+    found = Trials(planned, pilot, held_out, hardware, checkpoints).run()
     write_json(figures, found)
     write_text(page, render(found))
 
@@ -45,4 +39,4 @@ def render(pilot: dict[str, Any]) -> str:
         loader=PackageLoader("spotatlas.fitting.pilot", "."), autoescape=True, undefined=StrictUndefined
     )
     template = environment.get_template("pilot.html")
-    return template.render(pilot, labels=_CHOICES, loose=LOOSE, tight=TIGHT, log10=math.log10)
+    return template.render(pilot, loose=LOOSE, tight=TIGHT, log10=math.log10)
