@@ -11,6 +11,7 @@ from spotatlas.plan.schema import Plan
 
 # Sections, spots in each, genes and types, chosen so that each term of the model leads somewhere.
 SIZES = {
+    "direct": [(1, 500, 1000, 10), (4, 5000, 12_000, 30), (1, 500, 15_000, 200), (1, 100_000, 12_000, 30)],
     "fused": [
         (1, 500, 1000, 10),
         (4, 5000, 12_000, 30),
@@ -32,13 +33,9 @@ options = parser.parse_args()
 for engine in options.engine:
     terms, peaks = [], []
     for size in SIZES[engine]:
-        mapping = {
-            "cells_per_spot": 8,
-            "priors": "cell2location",
-            "engine": engine,
-            "device": options.device,
-            "max_steps": 15 if engine == "fused" else 3,
-        }
+        mapping = {"cells_per_spot": 8, "device": options.device}
+        if engine != "direct":
+            mapping |= {"priors": "cell2location", "engine": engine, "max_steps": 15 if engine == "fused" else 3}
         project = Project(
             "memory", (hd_bins(*size[1:]) if size[1] >= HD_FROM else many_sections(*size)) | {"mapping": mapping}
         )
@@ -51,7 +48,7 @@ for engine in options.engine:
             flush=True,
         )
     if engine != "fused":
-        continue  # stock's memory is nearly all per count, and three sizes cannot separate the other terms
+        continue  # the others' memory is nearly all per count, and so few sizes cannot separate the other terms
     shares = np.array(terms) / np.array(peaks)[:, None]
     fitted = nnls(shares / shares.max(axis=0), np.ones(len(peaks)))[0] / shares.max(axis=0)
     row = ", ".join(f"{size:.3g}" for size in fitted / (shares @ fitted).min())

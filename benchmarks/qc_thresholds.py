@@ -6,8 +6,10 @@ Fits are kept in FOLDER, so a second call only judges them again.
 """
 
 import argparse
+import re
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -17,6 +19,7 @@ from benchmarks import runs, scenarios
 _CHECKS = (
     "convergence",
     "reference_fit",
+    "background",
     "spot_totals",
     "markers",
     "similar_types",
@@ -33,10 +36,10 @@ def planners(folder: Path, n_seeds: int) -> dict[str, Callable[[Path], Path]]:
         for seed in range(n_seeds)
         for spoil in scenarios.SPOILS
     }
-    for sharing in ("shared", "independent"):
+    for priors, sharing in product(("tuned", "cell2location"), ("shared", "independent")):
         chunking = {"max_spots": 150, "globals": sharing}
-        plans[f"two chunks, {sharing}"] = partial(
-            scenarios.simulated, spoil="sound", mapping={"priors": "cell2location"}, chunking=chunking
+        plans[f"two chunks, {priors}, {sharing}"] = partial(
+            scenarios.simulated, spoil="sound", mapping={"priors": priors}, chunking=chunking
         )
     stock = {"priors": "cell2location", "engine": "cell2location", "max_steps": 500}
     plans["cell2location, 500 steps"] = partial(scenarios.simulated, spoil="sound", mapping=stock)
@@ -60,7 +63,7 @@ def measures(qc: dict) -> dict[str, object]:
     checks, scales = qc["checks"], pd.DataFrame(qc["chunks"], columns=["scale"])["scale"].astype(float)
     return {
         **{name: checks[name]["value"] for name in _CHECKS if name in checks},
-        "gene group": qc["unexplained"]["strongest"],
+        "unknown genes": "; ".join(",".join(each["genes"].split(", ")[:3]) for each in qc["unknown_types"]),
         "explained": pd.DataFrame(qc["sections"])["explained_of_typical"].min(),
         "scale spread": scales.max() / scales.min() - 1,
         "tripped": ", ".join(name for name, check in checks.items() if check["status"] in ("warn", "fail")),
@@ -71,9 +74,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", default="", metavar="REGEX", help="fit only the runs whose names match")
     arguments = parser.parse_args()
     folder, rows = arguments.folder.resolve(), {}
     for name, plan in planners(folder, arguments.seeds).items():
+        if not re.search(arguments.only, name):
+            continue
         if not (folder / name / "results/atlas.h5ad").exists():
             runs.fit(plan(folder / name))
         rows[name] = measures(runs.judge(folder / name))

@@ -1,4 +1,4 @@
-"""Kill a run with SIGKILL at 70% of its time, and measure the restart."""
+"""Kill a fit of cell2location's model with SIGKILL at 70% of its time, and measure the restart from its checkpoint."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.datasets import hard_sections
 from benchmarks.harness import Project
 
-config = hard_sections(1, 2000, 4000, 15) | {"mapping": {"cells_per_spot": 8}}
+config = hard_sections(1, 2000, 4000, 15) | {"mapping": {"cells_per_spot": 8, "priors": "cell2location"}}
 whole, killed = Project("whole", config), Project("killed", config)
 seconds = whole.run("atlas")
 

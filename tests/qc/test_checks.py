@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from spotatlas.qc.unexplained import GeneGroup, Pattern, stands_out
 
 from benchmarks import runs, scenarios
 from benchmarks.measures import correlation
@@ -20,7 +19,6 @@ from spotatlas.qc.checks.flat_types import check_flat
 from spotatlas.qc.checks.inputs import check_inputs
 from spotatlas.qc.checks.new_sections import check_new_sections
 from spotatlas.qc.checks.outlying_sections import check_outliers, compare_sections
-from spotatlas.qc.checks.reference_fit import check_reference_fit
 from spotatlas.qc.checks.resources import check_resources
 from spotatlas.qc.training import Training
 from spotatlas.qc.wording import ReferenceEdits, pair_listing
@@ -68,6 +66,20 @@ def training(steps, half_life, **record):
 )
 def test_convergence_is_judged_by_the_stopping_rule_or_else_the_noisy_curve(fit, status):
     assert check_convergence([training(750, 50, converged=True), fit]).status == status
+
+
+@pytest.mark.parametrize(
+    ("steps", "converged", "status", "advice"),
+    [(24, True, "pass", "Nothing"), (24, False, "warn", "loss curve"), (10, True, "warn", "Delete mapping.max_steps")],
+)
+def test_the_tuned_priors_need_all_their_steps_whatever_the_chunks_say(steps, converged, status, advice):
+    shared = training(steps, 1, converged=converged)
+    shared.record.engine = "direct"
+    solved = Training("chunk 2", TrainingRecord("direct", steps=30, converged=True), GIB, 1)
+    check = check_convergence([shared, solved])
+    assert check.status == status
+    assert advice in check.advice
+    assert f"{steps} steps" in check.reason
 
 
 @pytest.mark.parametrize(("converged", "steps"), [(False, 2400), (None, 30_000)])
@@ -237,7 +249,7 @@ def test_what_could_not_be_measured_does_not_pass(tmp_path):
     checks = runs.judge(scenarios.untrained(tmp_path, tissue, {"only": make_section(tissue, 1)}))["checks"]
     unmeasured = {name for name, check in checks.items() if check["status"] == "not_measured"}
     assert unmeasured >= {"outlying_sections", "markers", "flat_types", "reference_fit"}
-    assert "too few spots" in checks["reference_fit"]["reason"]
+    assert "It takes 100 spots" in checks["reference_fit"]["reason"]
     assert unmeasured == {name for name, check in checks.items() if check["value"] is None}
 
 
@@ -285,12 +297,18 @@ def test_sections_that_differ_in_background_are_not_consistent(changes, outliers
 
 @pytest.mark.parametrize(("background", "status"), [(0.02, "pass"), ([0, 0, 0.4], "warn"), (0.6, "fail")])
 def test_much_background_is_a_finding_of_its_own(background, status):
-    assert check_background(section_table(background=background), is_held_down=False).status == status
+    assert check_background(section_table(background=background), is_tuned=False).status == status
 
 
 @pytest.mark.parametrize(("surplus", "status"), [(0.1, "pass"), ([0, 0, 0.4], "warn"), (0.6, "fail")])
 def test_priors_that_forbid_a_background_do_not_earn_its_pass(surplus, status):
-    assert check_background(section_table(background=0, surplus=surplus), is_held_down=True).status == status
+    assert check_background(section_table(background=0, surplus=surplus), is_tuned=True).status == status
+
+
+@pytest.mark.parametrize("cause", ["background", "surplus"])
+def test_leak_and_unexplained_genes_get_their_own_cures(cause):
+    advice = check_background(section_table(**{cause: [0, 0, 0.4]}), is_tuned=True).advice
+    assert ("spread between spots" in advice, "assay of their own" in advice) == (cause == "background", cause == "surplus")
 
 
 def test_a_fit_that_puts_one_section_down_to_background_trips_both_checks(true_atlas):
@@ -303,7 +321,7 @@ def test_a_fit_that_puts_one_section_down_to_background_trips_both_checks(true_a
     ("changes", "is_failed"), [({"background": [0, 0, 0.7]}, False), ({"explained": [1, 1, 0]}, True)]
 )
 def test_more_background_alone_is_no_reason_to_remove_a_section(changes, is_failed):
-    assert ("exclude_sections" in check_outliers(section_table(**changes)).advice) == is_failed
+    assert ("exclude_sections" in check_outliers(section_table(**changes), is_tuned=False).advice) == is_failed
 
 
 @pytest.mark.parametrize(("surplus", "status"), [(0.03, "pass"), (0.12, "warn"), (0.5, "fail")])
@@ -331,26 +349,3 @@ def test_a_gene_that_an_assay_lacks_is_missing_from_the_pseudobulk_and_not_zero(
     is_missing = np.outer(pseudobulk.obs["section"] == "S2", ~pseudobulk.var_names.isin(sections["S2"].var_names))
     np.testing.assert_array_equal(np.isnan(pseudobulk.X), is_missing)
     assert np.nansum(pseudobulk.X) == pytest.approx(sum(each.X.sum() for each in sections.values()), rel=0.01)
-
-
-@pytest.mark.parametrize(
-    ("strengths", "beyond", "expected"),
-    [
-        ([0.68, 0.54, 0.38], 0.3, False),
-        ([0.69, 0.69, 0.51], 9, True),
-        ([2.5, 1.01, 0.76], 0.5, True),
-        ([0.34, 0.03, 0], 1.3, True),
-        ([0.34, 0.03, 0], 0.3, False),
-        ([0.1, 0, 0], 1, False),
-    ],
-)
-def test_a_gene_group_is_judged_against_sound_tissue(strengths, beyond, expected):
-    patterns = [Pattern(np.arange(12), strength, 2, beyond) for strength in strengths]
-    assert stands_out(patterns[0], patterns) == expected
-
-
-@pytest.mark.parametrize(("n_markers", "advice"), [(1, "express KRT19, TFF3, CKB, and"), (3, "mostly marks 'Cancer'")])
-def test_a_known_types_marker_is_not_given_as_the_trace_of_a_missing_one(n_markers, advice):
-    genes = ["S100A8", "KRT19", "TFF3", "CKB"]
-    group = GeneGroup("x", genes, 0.7, 5, ["A"], True, dict.fromkeys(genes[:n_markers], "Cancer"))
-    assert advice in check_reference_fit([group], 1.6).advice

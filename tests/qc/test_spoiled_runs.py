@@ -1,12 +1,12 @@
 """Real fits: a sound one passes everything, and each spoiled one trips its own check."""
 
 import anndata as ad
-import numpy as np
 import pytest
 
 from benchmarks import runs, scenarios
 from benchmarks.measures import correlation
 from spotatlas.atlas.reader import AtlasFile
+from tests.model.tissues import true_shares
 
 pytestmark = pytest.mark.slow
 
@@ -41,11 +41,11 @@ def test_a_missing_type_is_named_by_its_genes_and_mapped(tmp_path):
     qc = spoiled(tmp_path, "missing type")
     assert tripped(qc) == {"reference_fit"}
     tissue, sections, missing = scenarios.simulation()
-    genes = qc["unexplained"]["groups"][0]["genes"]
+    genes = qc["unknown_types"][0]["genes"].split(", ")[:6]
     assert genes[0] in qc["checks"]["reference_fit"]["reason"]
     assert (tissue.signatures.loc[genes].idxmax(axis=1) == missing).mean() > 0.8
-    truth = np.concatenate([section.obsm["truth"][missing] for section in sections.values()])
-    assert correlation(np.load(tmp_path / "results/work/unexplained.npy")[0], truth) > 0.6
+    atlas = AtlasFile(tmp_path / "results/atlas.h5ad")
+    assert correlation(atlas.obs["unknown_share"], true_shares(atlas, sections)[missing]) >= 0.75
 
 
 def test_a_duplicated_type_is_named(tmp_path):
@@ -83,5 +83,5 @@ def test_real_cortex_without_choroid_plexus_points_to_its_markers(tmp_path):
     qc = runs.judge(runs.fit(folder))
     assert "reference_fit" in tripped(qc)
     whole = scenarios.cluster_means(ad.read_h5ad(scenarios.DATA / "seqfish_cortex/reference.h5ad"))
-    genes = qc["unexplained"]["groups"][0]["genes"]
+    genes = qc["unknown_types"][0]["genes"].split(", ")[:6]
     assert (whole.loc[genes].idxmax(axis=1) == "Choroid plexus").mean() > 0.8

@@ -1,7 +1,8 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
-from spotatlas.qc.unexplained import group_sums
 
 from spotatlas.qc.blocks import SpotBlock
 from spotatlas.qc.tally import Tally
@@ -21,7 +22,7 @@ def block(request):
 def test_the_sums_over_the_non_zeros_give_the_dense_measures(block):
     tally = Tally(60, *block.profiles.shape)
     for part in (slice(25), slice(25, None)):
-        tally.add(Tally.of(block.of_spots(part), 60))
+        tally.add(Tally.of(block.of_spots(part), 60, len(block.profiles)))
     counts, rates = block.counts.toarray(), block.abundance.astype(float) @ block.profiles + block.background
     by_type = block.abundance.T @ (counts / rates) * block.profiles
     np.testing.assert_allclose(tally.by_type, by_type, rtol=1e-5)
@@ -40,7 +41,10 @@ def test_the_sums_over_the_non_zeros_give_the_dense_measures(block):
     assert np.abs(tally.histogram - np.histogram2d(*logs, np.arange(41) / 10)[0]).sum() <= 4  # on a bin's edge
 
 
-def test_groups_of_genes_may_overlap_or_be_empty(block):
-    groups = [np.array([7, 2400, 3]), np.array([], int), np.array([3])]
-    dense = [[values[:, own].sum(axis=1) for own in groups] for values in (block.counts.toarray(), block.expected())]
-    np.testing.assert_allclose(group_sums(block, groups), dense, rtol=1e-5)
+def test_leaked_counts_are_no_surplus_but_a_free_backgrounds_are(block):
+    counts = sparse.csr_matrix(np.random.default_rng(0).poisson(block.expected()).astype(np.int32))
+    leak = np.average(block.abundance, axis=0, weights=block.detection) @ block.profiles / 2
+    leaky = replace(block, counts=counts, abundance=block.abundance / 2, background=block.background + leak)
+    tally = Tally.of(leaky, 60, len(block.profiles))
+    assert tally.measures(background_is_leak=True)["surplus"] < 0.01
+    assert tally.measures()["surplus"] > 0.2

@@ -47,10 +47,15 @@ class Reconstruction:
         )
         self._model = model_numbers(atlas.models, atlas.obs["chunk"])
         self._rates = [rates_of(model, atlas.signatures) for model in atlas.models]
+        self._platforms = [model.sites["m_g"].mean().ravel() for model in atlas.models]
 
     def profiles(self, spots: pd.DataFrame) -> np.ndarray:
         """Those of the first spot's model."""
         return self._rates[self._model[spots.index[0]]].profiles
+
+    def platform(self, spots: pd.DataFrame) -> np.ndarray:
+        """Each gene's factor, in the first spot's model."""
+        return self._platforms[self._model[spots.index[0]]]
 
     def explain(self, spots: pd.DataFrame) -> Iterator[SpotBlock]:
         """For some rows of `selection.spots`. A block has one section and one model."""

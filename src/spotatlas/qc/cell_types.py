@@ -28,7 +28,7 @@ def _marker_scores(profiles: np.ndarray) -> np.ndarray:
 
 
 def measure_types(
-    profiles: np.ndarray,
+    signatures: np.ndarray,
     markers: list[np.ndarray],
     abundance: np.ndarray,
     deviations: np.ndarray,
@@ -38,20 +38,23 @@ def measure_types(
 ) -> pd.DataFrame:
     """A row for each type, over one assay's spots.
 
-    `marker_shares` is the share of a spot's counts in each type's markers, and `places` has `section`, `x` and `y`.
+    `signatures` are the reference's, as the assay detects them. `marker_shares` is the share of a spot's counts in each
+    type's markers. `places` has `section`, `x`, `y` and `known`: the share of the spot that belongs to the types. A map
+    is judged as shares of the whole spot, since a spot of unknown cells has next to none of any type's markers.
     """
-    distances = signature_distances(profiles) + 2 * np.eye(len(names))
-    totals = abundance.sum(axis=1, keepdims=True)
-    shares = pd.DataFrame(abundance / totals)
+    distances = signature_distances(signatures) + 2 * np.eye(len(names))
+    totals, known = abundance.sum(axis=1, keepdims=True), places[["known"]].to_numpy().clip(0)
+    proportions = abundance / totals
+    shares = pd.DataFrame(proportions * known)
     # No share can vary more than this, and the long tails of a few spots would otherwise decide for all.
-    variances = np.minimum((deviations / totals) ** 2, shares * (1 - shares))
+    variances = np.minimum((deviations / totals * known) ** 2, shares * (1 - shares))
     testable = np.array([len(genes) >= _LEAST_MARKERS for genes in markers]) & (len(shares) > 2)
     with np.errstate(invalid="ignore", divide="ignore"):  # a type without markers has a constant score
         marker_r = shares.loc[:, testable].corrwith(pd.DataFrame(marker_shares)).reindex(shares.columns)
     return pd.DataFrame(
         {
             "cell_type": names,
-            "mean_proportion": shares.mean(),
+            "mean_proportion": proportions.mean(axis=0, dtype=float),
             "peak_proportion": shares.quantile(0.99),
             "marker_r": marker_r.astype(float),
             "contrast": shares.std() / np.sqrt(np.mean(variances, axis=0)),

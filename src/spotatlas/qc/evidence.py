@@ -56,7 +56,8 @@ def _collect_assay(
     assay = spots["assay"].iloc[0]
     genes, profiles = planned.selection.genes[assay], model.profiles(spots)
     symbols = shown_names(signature_genes(planned.signatures.loc[genes])).to_numpy()
-    markers = find_markers(profiles, planned.assay_signatures(assay).T)
+    signatures = planned.assay_signatures(assay).T
+    markers = find_markers(profiles, signatures)
     members = np.column_stack([np.isin(np.arange(len(genes)), own) for own in markers])
     members, marker_counts = sparse.csr_matrix(members, dtype=np.int32), np.zeros_like(model.abundance)
     totals = spots.groupby("section", observed=True)["total"]
@@ -73,15 +74,16 @@ def _collect_assay(
             tally.add(part)
         write(section, genes, tally.by_type)
         size = {"section": section, "assay": assay, "n_spots": sizes[section], "median_counts": medians[section]}
-        rows.append(size | tally.measures())
+        rows.append(size | tally.measures(background_is_leak=planned.plan.is_tuned))
         histograms.append(tally.histogram)
         log.info("Checked section %s", section)
 
     deviations = atlas.values(abundance_key("stds"))[spots.index]
     marker_shares = marker_counts[spots.index] / spots["total"].to_numpy(np.float32)[:, None]
     places = pd.DataFrame(atlas.coordinates[spots.index], spots.index, ["x", "y"]).assign(section=spots["section"])
-    abundance = model.abundance[spots.index]
-    types = measure_types(profiles, markers, abundance, deviations, marker_shares, places, atlas.cell_types)
+    places["known"] = 1 - atlas.obs["unknown_share"].to_numpy()[spots.index]
+    abundance, detected = model.abundance[spots.index], signatures * model.platform(spots)
+    types = measure_types(detected, markers, abundance, deviations, marker_shares, places, atlas.cell_types)
     return Evidence(
         pd.DataFrame(rows),
         types.assign(assay=assay, markers=[list(symbols[own[:8]]) for own in markers]),

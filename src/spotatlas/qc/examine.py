@@ -22,7 +22,7 @@ from spotatlas.qc.checks.inputs import check_inputs
 from spotatlas.qc.checks.markers import check_markers
 from spotatlas.qc.checks.new_sections import check_new_sections
 from spotatlas.qc.checks.outlying_sections import check_outliers
-from spotatlas.qc.checks.reference_fit import check_reference_fit, unknown_populations
+from spotatlas.qc.checks.reference_fit import check_reference_fit, spots_searched, unknown_populations
 from spotatlas.qc.checks.resources import check_resources
 from spotatlas.qc.checks.seams import check_seams, measure_rounds, measure_seams
 from spotatlas.qc.checks.self_test_recovery import check_self_test
@@ -82,23 +82,23 @@ def _judge(
     trainings = read_trainings(planned.plan, fit_files, globals_files)
     chunks = measure_seams(planned, fit_files)
     rounds = measure_rounds(planned, model.abundance, globals_files)
-    edits = ReferenceEdits.of(planned.plan)
+    edits, is_tuned = ReferenceEdits.of(planned.plan), planned.plan.is_tuned
     assays = {assay.name for assay in planned.plan.assays}
     earlier = [each.training for each in planned.extended.models if each.assay in assays] if planned.extended else []
     checks = [
         check_convergence(trainings, earlier),
         check_reference_fit(
-            unknown, n_spots=atlas.obs["assay"].value_counts().max(), is_set_apart=planned.plan.is_tuned
+            unknown, n_spots=spots_searched(atlas, is_tuned=is_tuned), is_set_apart=is_tuned, is_extension=bool(earlier)
         ),
-        check_background(evidence.sections, is_tuned=planned.plan.is_tuned),
-        check_spot_totals(atlas),
-        check_outliers(evidence.sections),
+        check_background(evidence.sections, is_tuned=is_tuned),
+        check_spot_totals(atlas, is_tuned=is_tuned),
+        check_outliers(evidence.sections, is_tuned=is_tuned),
         *([check_new_sections(evidence.sections)] if planned.extended else []),
         check_self_test(_self_test(atlas), edits),
         check_markers(evidence.types),
         check_similar(evidence.types, edits),
         check_flat(evidence.types, edits),
-        check_seams(chunks, rounds, shares_globals=len(rounds) > 0, is_extension=bool(earlier)),
+        check_seams(chunks, rounds, planned.plan, is_extension=bool(earlier)),
         check_dropped(evidence.sections, planned.plan),
         check_inputs(planned.plan),
         check_resources(trainings, planned.plan),

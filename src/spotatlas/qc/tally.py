@@ -20,7 +20,7 @@ class Tally:
     def __init__(self, n_spots: int, n_types: int, n_genes: int) -> None:
         self.by_type = np.zeros((n_types, n_genes))  # observed counts, shared out in the model's proportions
         self.histogram = np.zeros((_N_BINS, _N_BINS), np.int64)  # observed x expected
-        self._observed, self._expected, self._from_cells = np.zeros((3, n_genes))
+        self._observed, self._expected, self._from_cells, self._from_background = np.zeros((4, n_genes))
         self._log_likelihood = self._best_log_likelihood = self._unknown = 0.0
         self._moments = np.zeros((3, 3))
         self._n_spots = n_spots
@@ -35,6 +35,7 @@ class Tally:
             each.astype(float) for each in (block.abundance, block.profiles, block.background)
         )
         tally._from_cells = block.detection @ abundance @ profiles
+        tally._from_background = block.detection.sum(dtype=float) * background
 
         # Multinomial, so that a spot's depth explains nothing.
         values, rate_sums = block.counts.data, abundance @ profiles.sum(axis=1) + background.sum() + _TINY
@@ -65,14 +66,15 @@ class Tally:
         bins[places] += row * _N_BINS
         self.histogram += np.bincount(bins, minlength=_N_BINS**2).reshape(_N_BINS, _N_BINS)
 
-    def measures(self) -> dict[str, float]:
-        total = self._observed.sum()
+    def measures(self, *, background_is_leak: bool = False) -> dict[str, float]:
+        """Leaked RNA has the types' own profiles, so it explains counts. A background that is free by gene does not."""
+        total, accounted = self._observed.sum(), self._from_cells + background_is_leak * self._from_background
         uniform = xlogy(self._observed, self._observed / total).sum()  # if all spots had the section's mean profile
         # That profile has each gene's level right, so the model is granted the same, and only the pattern counts.
         levelled = self._log_likelihood + xlogy(self._observed, self._observed / self._expected.clip(1e-30)).sum()
         room = self._best_log_likelihood - uniform
         is_measurable = self._n_spots >= _LEAST_SPOTS and room > 0
-        surplus = self._observed - self._from_cells - 3 * np.sqrt(self._from_cells)
+        surplus = self._observed - accounted - 3 * np.sqrt(accounted)
         mean = self._moments[2, :2] / self._moments[2, 2]
         covariance = self._moments[:2, :2] / self._moments[2, 2] - np.outer(mean, mean)
         spread = np.sqrt(abs(covariance.diagonal().prod()))

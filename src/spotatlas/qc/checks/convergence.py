@@ -38,8 +38,8 @@ def late_drop(training: Training) -> float:
 
 def judge_training(training: Training) -> Status:
     record = training.record
-    if record.engine == "direct":
-        return "pass" if record.converged else "warn"
+    if record.engine == "direct":  # its loss is nearly level long before the genes' factors are
+        return "pass" if record.converged and record.steps >= STEPS else "warn"
     if record.steps < LEAST_STEPS:
         return "fail"
     if record.converged is None:
@@ -51,8 +51,9 @@ def judge_training(training: Training) -> Status:
 
 def _judge_earlier(training: HowTrained) -> Status:
     """An atlas keeps no loss curve, so this finds only fits that were cut short."""
-    if training.engine != "direct" and training.steps is not None and training.steps < LEAST_STEPS:
-        return "fail"
+    is_direct = training.engine == "direct"
+    if training.steps is not None and training.steps < (STEPS if is_direct else LEAST_STEPS):
+        return "warn" if is_direct else "fail"
     return "warn" if training.converged is False else "pass"
 
 
@@ -70,8 +71,10 @@ def _cure(record: TrainingRecord) -> str:
 
 def check_convergence(trainings: list[Training], earlier: Sequence[HowTrained] = ()) -> Check:
     """`earlier` are the fits of an atlas that this run extends, whose estimates and gene parameters it keeps."""
+    # Spots that are solved with given parameters leave no loss curve, and say nothing of those parameters.
+    learnt = [each for each in trainings if each.record.engine != "direct" or each.record.losses]
     ranked = sorted(
-        trainings, key=lambda each: (WORST_FIRST.index(judge_training(each)), -np.nan_to_num(late_drop(each), nan=-1))
+        learnt, key=lambda each: (WORST_FIRST.index(judge_training(each)), -np.nan_to_num(late_drop(each), nan=-1))
     )
     if short := [each for each in ranked if judge_training(each) != "pass"]:
         record = short[0].record
@@ -83,12 +86,14 @@ def check_convergence(trainings: list[Training], earlier: Sequence[HowTrained] =
     elif ranked:
         steps = max(each.record.steps for each in ranked)
         reason = f"The loss levelled off in every fit of this run ({len(ranked)}), within {counted(steps, 'step')}."
+    elif trainings:
+        reason = "Nothing was learnt anew: the new sections were solved with the finished atlas's parameters."
     else:
         reason = NOTHING_TRAINED
     cure = _cure(short[0].record) if short else ""
     if inherited := [status for status in map(_judge_earlier, earlier) if status != "pass"]:
         reason = f"A fit of the atlas that this run extends did not converge. {reason}"
-        cure = f"Unset mapping.extend, and fit all sections with a higher mapping.max_steps. {cure}".strip()
+        cure = f"Unset mapping.extend, and fit all sections without mapping.max_steps, or with more. {cure}".strip()
     return verdict(
         "convergence",
         "Convergence",

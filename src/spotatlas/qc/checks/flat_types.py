@@ -34,7 +34,7 @@ def check_flat(types: pd.DataFrame, edits: ReferenceEdits) -> Check:
         "Contrast of the maps",
         "warn" if len(flat) else "pass",
         best["contrast"].min(),
-        measure="lowest ratio of a type's spread between spots to its posterior standard deviation",
+        measure="lowest ratio of a type's spread between spots to its uncertainty in one spot",
         reason=reason,
         cure="Do not read patterns into the maps that vary less than their uncertainty: the type is absent, evenly "
         f"spread, or not detectable at this depth. If it cannot be in this tissue, {edits.drop}.",

@@ -35,13 +35,15 @@ def compare_sections(sections: pd.DataFrame) -> pd.DataFrame:
     return sections.assign(explained_of_typical=explained, outlier=outlier)
 
 
-def check_outliers(sections: pd.DataFrame) -> Check:
+def check_outliers(sections: pd.DataFrame, *, is_tuned: bool) -> Check:
+    """The tuned priors learn one leak for an assay, so they cannot show that a section has more background."""
     outliers = sections[sections["outlier"] != ""].sort_values("explained_of_typical")
     if len(outliers):
         kinds = outliers.groupby("outlier", sort=False)["section"]
         reason = " ".join(f"{listing(names)}: {fault}." for fault, names in kinds)
     elif sections["assay"].duplicated().any():
-        reason = "No section stands out in depth, in background, or in how well cell types explain it."
+        ways = "in depth" if is_tuned else "in depth, in background,"
+        reason = f"No section stands out {ways} or in how well cell types explain it."
     else:
         reason = "No section has another of its assay to be compared with."
     cures = []

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from spotatlas.atlas.expected_counts import model_numbers
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.messages import counted, listing
 from spotatlas.engine.direct.cpu import CpuSpots
@@ -35,8 +36,16 @@ def unknown_populations(planned: PlannedAtlas, atlas: AtlasFile, held_out: list[
     return named(tables).assign(section="")
 
 
-def check_reference_fit(unknown: pd.DataFrame, *, n_spots: int, is_set_apart: bool) -> Check:
-    """`n_spots` is that of the largest assay. `is_set_apart`: the fit has kept those cells out of the types."""
+def spots_searched(atlas: AtlasFile, *, is_tuned: bool) -> int:
+    """The most in one search. Independent chunks search by themselves, and an extension does not search."""
+    if not is_tuned:
+        return atlas.obs["assay"].value_counts().max()
+    sizes = np.bincount(model_numbers(atlas.models, atlas.obs["chunk"]), minlength=len(atlas.models))
+    return sizes[[not model.training.is_extension for model in atlas.models]].max()
+
+
+def check_reference_fit(unknown: pd.DataFrame, *, n_spots: int, is_set_apart: bool, is_extension: bool) -> Check:
+    """`n_spots` is the most that were searched together. `is_set_apart`: the fit kept those cells out of the types."""
     findings = [
         f"{row['name']} holds {row['share']:.1%} of the RNA, is marked by {', '.join(row['genes'].split(', ')[:6])}, "
         f"and is nearest to '{row['nearest_type']}'." + f" {listing([row['section']])} has most." * bool(row["section"])
@@ -50,6 +59,8 @@ def check_reference_fit(unknown: pd.DataFrame, *, n_spots: int, is_set_apart: bo
         reason = f"It takes {LEAST_SPOTS} spots to look for cells that the reference lacks."
     else:
         reason = "No population was found that the reference lacks."
+    if is_set_apart and is_extension:
+        reason += " The new sections were not searched for populations of their own: new_sections says how they fit."
     effect = (
         "These cells are mapped by themselves, and count for no type."
         if is_set_apart

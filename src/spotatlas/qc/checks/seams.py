@@ -1,7 +1,8 @@
 """How far are the chunks from one joint fit?
 
 Chunks that share their parameters agree with each other whatever the split did. So each one's own first fit is also
-compared with its final one: the joint fit lies about as far from the final one, or nearer.
+compared with its final one: the joint fit lies about as far from the final one, or nearer. The tuned priors learn
+what they share from all chunks at once, so there the split can change nothing.
 """
 
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from spotatlas.core.messages import counted, listing
 from spotatlas.engine.fit import Fit
 from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.fitting.tuned import SPOT_COUNTS
+from spotatlas.plan.schema import Plan
 from spotatlas.qc.training import NOTHING_TRAINED
 from spotatlas.qc.verdicts import Above, Below, Check, Status, verdict, worst
 
@@ -47,7 +49,8 @@ def measure_seams(planned: PlannedAtlas, fit_files: Mapping[str, Path]) -> pd.Da
             pairs.append(pd.DataFrame({"here": chunk, "home": fitted["chunk"][is_guest], "log_ratio": ratio}))
             rows[-1] |= _agreement(here, home)
     table = pd.DataFrame(rows, columns=["chunk", "assay", "n_seam_spots", *_AGREEMENT])
-    return table.assign(scale=table["chunk"].map(_scales(pd.concat(pairs))) if pairs else np.nan)
+    has_scales = pairs and not planned.plan.is_tuned  # whose merge sets the scale from the counted cells alone
+    return table.assign(scale=table["chunk"].map(_scales(pd.concat(pairs))) if has_scales else np.nan)
 
 
 def measure_rounds(planned: PlannedAtlas, abundance: np.ndarray, globals_files: Mapping[str, Path]) -> pd.DataFrame:
@@ -86,7 +89,8 @@ def _scales(pairs: pd.DataFrame) -> pd.Series:
     return pd.Series(np.exp(np.linalg.lstsq(design, pairs["log_ratio"].to_numpy(float))[0]), chunks)
 
 
-def check_seams(chunks: pd.DataFrame, rounds: pd.DataFrame, *, shares_globals: bool, is_extension: bool) -> Check:
+def check_seams(chunks: pd.DataFrame, rounds: pd.DataFrame, plan: Plan, *, is_extension: bool) -> Check:
+    shares_globals = bool(plan.globals_chunks)
     findings: list[str] = []
     statuses: list[Status] = []
     distances = [*rounds["disagreement"]]
@@ -105,13 +109,20 @@ def check_seams(chunks: pd.DataFrame, rounds: pd.DataFrame, *, shares_globals: b
         scales = chunks.groupby("assay")["scale"]
         spread = (scales.max() / scales.min()).max() - 1
         distances.append(moved)
-        statuses += [SEAM_R.judge(r), SEAM_SCALE_SPREAD.judge(spread)]
+        statuses.append(SEAM_R.judge(r))
         findings.append(
             f"Over {counted(twice['n_seam_spots'].sum(), 'spot')} fitted in two chunks, proportions agree at "
-            f"r = {r:.3f}, and {moved:.1%} of a spot's cells change type. The chunks' scales are {spread:.1%} apart."
+            f"r = {r:.3f}, and {moved:.1%} of a spot's cells change type."
         )
+        if not plan.is_tuned:
+            statuses.append(SEAM_SCALE_SPREAD.judge(spread))
+            findings.append(f"The chunks' scales are {spread:.1%} apart.")
     split = chunks.loc[chunks["assay"].duplicated(), "assay"]
-    if set(split) - set(rounds["assay"] if shares_globals else twice["assay"]):
+    if plan.is_tuned and shares_globals:
+        statuses.append("pass")
+        distances.append(0)
+        findings.append("All chunks of an assay were solved with one set of parameters, so the split changes nothing.")
+    elif set(split) - set(rounds["assay"] if shares_globals else twice["assay"]):
         statuses.append("not_measured")
         findings.append("The chunks are too small to fit any spot twice, so their agreement was not measured.")
     if chunks.empty:
@@ -131,6 +142,6 @@ def check_seams(chunks: pd.DataFrame, rounds: pd.DataFrame, *, shares_globals: b
         max(distances, default=np.nan),
         measure="share of a spot's cells that change type when it is fitted with other spots",
         reason=" ".join(findings),
-        cure=_FEWER if shares_globals else f"{_FEWER} Or set chunking.globals to shared, with the fused engine.",
+        cure=_FEWER if shares_globals else f"{_FEWER} Or leave chunking.globals and mapping.engine unset.",
         cell_types=unsteady,
     )

@@ -9,7 +9,7 @@ from spotatlas.qc.verdicts import Above, Check, verdict
 RUNAWAY_FOLD, RUNAWAY_CELLS = 10, Above(0.05, 0.5)
 
 
-def check_spot_totals(atlas: AtlasFile) -> Check:
+def check_spot_totals(atlas: AtlasFile, *, is_tuned: bool) -> Check:
     """Abundance and detection trade off. A dense spot has many cells; a runaway one has also next to no detection."""
     spots = pd.DataFrame({"cells": atlas.values("cells").sum(axis=1), "detection": atlas.obs["detection"]})
     relative = spots / spots.groupby(atlas.obs["section"], observed=True).transform("median")
@@ -22,6 +22,11 @@ def check_spot_totals(atlas: AtlasFile) -> Check:
             f"{share:.1%} of all cells are in {counted(int(is_runaway.sum()), 'spot')} whose counts do not warrant "
             f"them, in {listing(counts.index[counts > 0], most=3)}."
         )
+    cure = (
+        "Their nuclei counts are far above what their RNA allows. Correct those counts, or raise nuclei.error."
+        if is_tuned  # whose cells follow the counts, unless nuclei say otherwise
+        else "Raising mapping.detection_alpha, or giving nuclei counts, holds each spot's total more firmly."
+    )
     return verdict(
         "spot_totals",
         "Cells per spot",
@@ -29,7 +34,6 @@ def check_spot_totals(atlas: AtlasFile) -> Check:
         share,
         measure="share of all cells in spots with ten times their section's median cells and a tenth of its detection",
         reason=reason,
-        cure="Use the proportions, and not the numbers of cells. Raising mapping.detection_alpha, or giving nuclei "
-        "counts, holds each spot's total more firmly.",
+        cure=f"Use the proportions, and not the numbers of cells. {cure}",
         sections=counts.index[counts > 0] if share > RUNAWAY_CELLS.warn else [],
     )

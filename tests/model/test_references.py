@@ -1,0 +1,79 @@
+"""References as they come: with batches of another technology, with few cells, and without a type of the tissue."""
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks import runs
+from benchmarks.measures import correlation
+from tests.model import tissues
+
+pytestmark = pytest.mark.slow
+LEVELS = tissues.signatures()
+SMART_SEQ = 50 * LEVELS.mul(np.random.default_rng(5).lognormal(0, 0.6, len(LEVELS)), axis=0)  # by the genes' lengths
+EVEN = {"A": tissues.section(LEVELS, 8 * np.random.default_rng(1).dirichlet(np.ones(4), 150))}
+STRIPED = {"A": tissues.section(LEVELS, tissues.niches(400))}
+MISSING, ITS_GENES = "Type 04", set(LEVELS.index[3 * tissues.MARKERS : 4 * tissues.MARKERS])
+
+
+def two_technologies(droplets, plates):
+    deep = tissues.reference(SMART_SEQ, plates, seed=1, batch="Smart-seq")
+    return ad.concat([tissues.reference(LEVELS, droplets, batch="10x"), deep])
+
+
+def test_a_deep_batch_does_not_make_its_commonest_type_large(tmp_path):
+    cells = two_technologies([400, 400, 400, 80], [20, 20, 20, 240])
+    assert tissues.error(tissues.fit(tmp_path, EVEN, cells, reference={"batch": "batch"}), EVEN) <= 0.06
+    assert not [each for each in runs.load(tmp_path).plan.warnings if "confounded" in each]
+
+
+def test_types_with_few_cells_keep_their_shares(tmp_path):
+    cells = tissues.reference(0.3 * LEVELS, [400, 400, 10, 6])
+    assert tissues.error(tissues.fit(tmp_path, EVEN, cells), EVEN) <= 0.06
+
+
+def test_types_that_share_no_batch_are_named(tmp_path):
+    cells = two_technologies([50, 50, 50, 0], [0, 0, 0, 50])
+    warnings = tissues.plan(tmp_path, EVEN, cells, reference={"batch": "batch"}).plan.warnings
+    (warning,) = [each for each in warnings if "type and batch are confounded" in each]
+    assert "'Type 03' against 'Type 04'" in warning
+
+
+@pytest.mark.parametrize("has_zeros", [False, True])
+def test_a_type_that_the_reference_lacks_is_mapped_named_and_kept_out_of_the_others(tmp_path, has_zeros):
+    levels = LEVELS.copy()
+    if has_zeros:  # no cell of the reference has a count of them, so the gene filter would remove them
+        levels.loc[list(ITS_GENES), levels.columns != MISSING] = 0
+    sections = {"A": tissues.section(levels, tissues.niches(400))}
+    atlas = tissues.fit(tmp_path, sections, tissues.reference(levels, [80, 80, 80, 0]))
+    true = tissues.true_shares(atlas, sections)
+    assert correlation(atlas.obs["unknown_share"], true[MISSING]) >= 0.75
+    assert atlas.obs["unknown_share"].mean() == pytest.approx(true[MISSING].mean(), abs=0.1)
+    assert not (atlas.values("presence")[true[MISSING] == 1] > 0).any()
+    cells = atlas.table("cells")
+    np.testing.assert_allclose(cells.mean(), 8 * true[cells.columns].mean(), rtol=0.2)
+
+    check = runs.judge(tmp_path)["checks"]["reference_fit"]
+    (genes,) = pd.read_csv(tmp_path / "results/tables/unknown_types.csv")["genes"].str.split(", ")
+    assert set(genes[:6]) <= ITS_GENES
+    assert (check["status"], check["sections"]) == ("warn", ["A"])
+    assert ", ".join(genes[:6]) in check["reason"]
+
+
+def test_under_cell2locations_priors_the_check_looks_for_it(tmp_path):
+    given = LEVELS.drop(columns=MISSING)
+    tissues.plan(tmp_path, STRIPED, given, mapping={"priors": "cell2location"})
+    known = {"A": STRIPED["A"].obsm["truth"][given.columns]}
+    qc = runs.judge(runs.fill_in(tmp_path, known, pd.Series(1.0, LEVELS.index)))
+    (found,) = qc["unknown_types"]
+    assert set(found["genes"].split(", ")[:6]) <= ITS_GENES
+    assert qc["checks"]["reference_fit"]["status"] == "warn"
+    assert "set mapping.priors to tuned" in qc["checks"]["reference_fit"]["advice"]
+
+
+def test_a_whole_reference_leaves_nothing_unknown(tmp_path):
+    atlas = tissues.fit(tmp_path, STRIPED, tissues.reference(LEVELS, [80] * 4))
+    assert atlas.unknown_types.empty
+    assert not atlas.obs["unknown_share"].any()
+    assert runs.judge(tmp_path)["status"] == "pass"

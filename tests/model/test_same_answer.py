@@ -1,0 +1,78 @@
+"""What must not change the answer: the chunks, the guess of the cells in a spot, and sections that join later."""
+
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+from benchmarks import runs
+from benchmarks.measures import correlation
+from spotatlas.atlas.reader import AtlasFile
+from spotatlas.core.errors import UserError
+from tests.model import tissues
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("same answer")]
+LEVELS = tissues.signatures(5)
+GIVEN = LEVELS.iloc[:, :4]  # so the fit has an unknown population too
+SECTIONS = {
+    name: tissues.section(LEVELS, tissues.niches(200, 5, seed=seed), seed=seed, leak=0.1)
+    for seed, name in enumerate("AB")
+}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return tissues.fit(tmp_path_factory.mktemp("finished"), SECTIONS, GIVEN)
+
+
+def test_four_chunks_equal_one(finished, tmp_path):
+    split = tissues.fit(tmp_path, SECTIONS, GIVEN, chunking={"max_spots": 100})
+    assert split.obs["chunk"].nunique() == 4
+    for key in finished.keys("obsm"):
+        np.testing.assert_allclose(split.read(f"obsm/{key}"), finished.read(f"obsm/{key}"), atol=1e-4, err_msg=key)
+    checks = runs.judge(tmp_path)["checks"]
+    assert (checks["seams"]["status"], checks["convergence"]["status"]) == ("pass", "pass")
+
+
+def test_the_guess_of_the_cells_in_a_spot_hardly_moves_the_proportions(tmp_path):
+    few, many = (tissues.fit(tmp_path / str(n), SECTIONS, LEVELS, mapping={"cells_per_spot": n}) for n in (5, 30))
+    assert np.abs(few.values("proportions") - many.values("proportions")).sum(axis=1).mean() / 2 < 0.05
+    assert [each.values("cells").sum(axis=1).mean() for each in (few, many)] == pytest.approx([5, 30], rel=1e-3)
+
+
+def test_an_extension_keeps_the_old_numbers_and_maps_the_same_unknown_population(finished, tmp_path):
+    sections = {"new": tissues.section(LEVELS, tissues.niches(100, 5, seed=7), seed=7, leak=0.1), **SECTIONS}
+    atlas = tissues.fit(tmp_path, sections, GIVEN, mapping={"extend": str(finished.path)})
+    is_old = (atlas.obs["section"] != "new").to_numpy()
+    for key in finished.keys("obsm"):
+        np.testing.assert_array_equal(np.asarray(atlas.read(f"obsm/{key}"))[is_old], finished.read(f"obsm/{key}"))
+    assert len(finished.unknown_types) == 1
+    assert list(atlas.unknown_types["genes"]) == list(finished.unknown_types["genes"])
+    true = tissues.true_shares(atlas, sections)["Type 05"]
+    assert correlation(atlas.obs["unknown_share"][~is_old], true[~is_old]) >= 0.75
+
+    checks = runs.judge(tmp_path)["checks"]
+    assert (checks["new_sections"]["status"], checks["convergence"]["status"]) == ("pass", "not_measured")
+    assert "The new sections were not searched" in checks["reference_fit"]["reason"]
+
+
+def test_an_atlas_of_the_former_tuned_priors_is_not_extended(finished, tmp_path):
+    former = shutil.copy(finished.path, tmp_path / "former.h5ad")
+    with h5py.File(former, "r+") as file:
+        del file["uns/spotatlas/models/0/tuned"]
+    assert AtlasFile(former).models[0].training.priors == "tuned"
+    with pytest.raises(UserError, match=r"an earlier version of the tuned priors.*Unset mapping\.extend"):
+        tissues.plan(tmp_path, SECTIONS, GIVEN, mapping={"extend": str(former)})
+
+
+def test_edited_positions_change_the_merge_and_no_fit(finished, tmp_path):
+    before, moved = finished.path.parents[1], {name: each.copy() for name, each in SECTIONS.items()}
+    moved["A"].obsm["spatial"] = np.random.default_rng(0).permutation(moved["A"].obsm["spatial"])
+    assert tissues.plan(tmp_path, moved, GIVEN).plan.chunks[0].fingerprint == (
+        runs.load(before).plan.chunks[0].fingerprint
+    )
+    shutil.copytree(before / "results/work/fits", tmp_path / "results/work/fits")
+    atlas = AtlasFile(runs.merge(tmp_path) / "results/atlas.h5ad")
+    np.testing.assert_array_equal(atlas.coordinates[atlas.rows("A")], moved["A"].obsm["spatial"])
+    assert np.abs(atlas.values("proportions") - finished.values("proportions")).max() > 1e-3
