@@ -20,7 +20,7 @@ def test_every_piece_of_config_is_valid():
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), f"{page.name}: {file}"
