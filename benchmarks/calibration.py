@@ -1,6 +1,6 @@
 """How often the statistics find what is not there, and miss what is.
 
-Name the parts to run, or none for all. `fitted`, `fitted_depth` and `breast` train a model, and the others do not.
+Name the parts to run, or none for all. `fitted`, `fitted_depth`, `unknown` and `breast` train a model.
 """
 
 import argparse
@@ -35,6 +35,7 @@ from spotatlas.config import Analysis
 
 GENE_STUDY = Study(0, n_genes=600, side=14, n_raised=15)
 DEPTH_STUDY = Study(0, Layout(6, 6), n_types=10, n_genes=400, treated_depth=0.2, rarest=0.03)
+UNKNOWN_STUDY = Study(0, Layout(5, 5), n_genes=600, side=14, type_folds=(1, 1, 1, 1, 1, 5), n_unknown=1)
 LABEL_STUDY = Study(0, Layout(4, 4), n_types=8, side=14, has_labels=True)
 
 
@@ -148,10 +149,18 @@ def fitted(_: int) -> None:
         print(f"  types found: {list(found(findings.comparisons)['cell_type'])}")
 
 
+def unknown(n_studies: int) -> None:
+    """The reference lacks a type, of which the treated have five times as much. No gene changes in any type."""
+    for study in UNKNOWN_STUDY.repeated(max(1, n_studies // 40)):
+        findings = _fitted_findings(study)
+        print_genes(f"seed {study.seed}", [(study, findings.genes.tested)])
+        print(f"  found to differ: {list(found(findings.comparisons)['cell_type'])}")
+
+
 def _fitted_findings(study: Study) -> Findings:
     folder = WORK / "calibration/fitted"
     shutil.rmtree(folder, ignore_errors=True)
-    runs.plan(folder, runs.write_sheet(folder, study.sections().items()), study.tissue.signatures)
+    runs.plan(folder, runs.write_sheet(folder, study.sections().items()), study.reference)
     return run_statistics(_opened(runs.fit(folder))[1], study.design, folder)
 
 
@@ -216,9 +225,8 @@ def _opened(folder: Path) -> tuple[AtlasFile, Spots]:
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part for part in (null, tripled, depth, labels, genes, neighbours, fitted, fitted_depth, breast)
-    }
+    every = null, tripled, depth, labels, genes, neighbours, fitted, fitted_depth, unknown, breast
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--studies", type=int, default=200)

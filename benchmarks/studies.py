@@ -146,6 +146,11 @@ class Study:
         return make_tissue(self.n_genes, self.n_types, seed=self.seed)
 
     @property
+    def reference(self) -> pd.DataFrame:
+        """The signatures that a real run is given."""
+        return self.tissue.signatures.iloc[:, : self.n_types - self.n_unknown]
+
+    @property
     def types(self) -> list[str]:
         return list(self.tissue.signatures.columns)
 

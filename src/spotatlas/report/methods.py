@@ -99,7 +99,8 @@ def _mapping(batch: list[FittedModel], atlas: AtlasFile, *, is_only: bool) -> li
     training, names = first.training, first.sections
     assay = f" of the assay {first.assay}" if atlas.obs["assay"].nunique() > 1 else ""
     which = "Sections" if is_only else f"{counted(len(names), 'section')}{assay} ({', '.join(names)})"
-    sharing = "sharing their gene and section parameters" if training.shares_globals else "each with its own parameters"
+    shared = "gene parameters" if first.tuned else "gene and section parameters"
+    sharing = f"sharing their {shared}" if training.shares_globals else "each with its own parameters"
     how = "jointly" if n_chunks == 1 else f"in {n_chunks} chunks of spots, stratified by section and {sharing},"
     if training.is_extension:
         how = f"later, with the gene-level parameters fixed at those of an earlier fit, {how}"
@@ -117,7 +118,8 @@ def _mapping(batch: list[FittedModel], atlas: AtlasFile, *, is_only: bool) -> li
             "prior were held at 1.5% of the reference's expression and at 0.3, where cell2location learns them."
         )
     if errors := [model.training.nuclei_error for model in batch if model.training.nuclei_error]:
-        sentences.append(f"Nuclei counts informed the fit, with a relative error of {errors[0]:g}.")
+        use = "set each counted spot's total after the fit" if first.tuned else "informed the fit"
+        sentences.append(f"Nuclei counts {use}, with a relative error of {errors[0]:g}.")
     return sentences
 
 
@@ -131,10 +133,12 @@ def _genes(model: FittedModel) -> str:
 
 
 def _learnt(model: FittedModel) -> str:
+    n_unknown = len(model.tuned["populations"])
     return (
-        f"Gene factors and {counted(len(model.tuned['populations']), 'population')} that the reference lacks were "
-        f"learnt from a sample of spots (seed {model.training.seed}). Each spot was then fitted by maximum "
-        f"likelihood, and {float(model.tuned['leak']):.0%} of its surroundings' mean counts were taken off as leaked."
+        f"Each gene's detection factor was learnt from a sample of spots (seed {model.training.seed}), which held "
+        f"{counted(n_unknown, 'population') if n_unknown else 'no population'} that the reference lacks. Each spot was "
+        f"then fitted by maximum likelihood, and {float(model.tuned['leak']):.0%} of its surroundings' mean counts "
+        f"were taken off as leaked.{' Proportions are of the known types only.' if n_unknown else ''}"
     )
 
 
