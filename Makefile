@@ -84,15 +84,15 @@ bench: venv .venv-peers/installed
 	$(BIN)/python -m benchmarks.passes
 	$(BIN)/python -m benchmarks.regression
 
-bench-large: venv
+bench-large: venv .venv-peers/installed
 	$(BIN)/python -m benchmarks.nuclei speed
-	$(BIN)/python -m benchmarks.scale --memory-gb 12
-	$(BIN)/python -m benchmarks.large hd
-	$(BIN)/python -m benchmarks.large million --priors cell2location --memory-gb 22
+	$(BIN)/python -m benchmarks.large hd --peers .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.large million
 
 bench-accuracy: venv .venv-peers/installed
 	$(BIN)/python -m benchmarks.accuracy --peers .venv-peers/bin/python
-	$(BIN)/python -m benchmarks.order
+	$(BIN)/python -m benchmarks.unknown
+	$(BIN)/python -m benchmarks.chunks
 	$(BIN)/python -m benchmarks.nuclei accuracy
 
 bench-statistics: venv

@@ -47,9 +47,9 @@ def ours(data: Path, priors: str, seeds: int) -> pd.Series:
 def peers(data: Path) -> pd.Series:
     """FlashDeconv's is the better of its two."""
     errors: dict[str, float] = {}
-    for file in FOLDER.glob(f"{data.name}-*.csv"):
+    for file in FOLDER.glob(f"{data.name}-*.h5ad"):
         method = file.stem.removeprefix(f"{data.name}-").removesuffix("_smoothed")
-        error = truth.rmse(pd.read_csv(file, index_col=0).rename(index=str), truth.read_truth(data))
+        error = truth.rmse(ad.read_h5ad(file).to_df(), truth.read_truth(data))
         errors[method] = min(error, errors.get(method, error))
     return pd.Series(errors, dtype=float)
 

@@ -37,10 +37,7 @@ def read_truth(config: dict[str, Any]) -> pd.DataFrame:
 
 
 def hard_sections(n_sections: int, n_spots: int = 4000, n_genes: int = 12_000, n_types: int = 30) -> dict[str, Any]:
-    """Overdispersed counts, 8,000 a spot, of similar types, with the truth in obsm. Returns config keys.
-
-    Other methods take their signatures from reference.h5ad, whose cells are deep enough to give the true ones.
-    """
+    """Overdispersed counts, 8,000 a spot, of similar types, with the truth in obsm. Returns config keys."""
     folder, total = WORK / f"hard-{n_sections}-{n_spots}-{n_genes}-{n_types}", n_sections * n_spots
     if not (folder / "spatial.h5ad").exists():
         rng = np.random.default_rng(0)
@@ -52,9 +49,6 @@ def hard_sections(n_sections: int, n_spots: int = 4000, n_genes: int = 12_000, n
         means = ((truth[i : i + 2000] @ expression + 0.01) * depth[i : i + 2000] for i in range(0, total, 2000))
         blocks = [sparse.csr_matrix(rng.poisson(rng.gamma(10, mean / 10)).astype(np.float32)) for mean in means]
         write_signatures(signatures, folder / "signatures.csv")
-        types = signatures.columns.repeat(25)
-        cells = sparse.csr_matrix(rng.poisson(100 * signatures[types].T).astype(np.float32))
-        _write(folder / "reference.h5ad", cells, signatures.index, {"cell_type": types})
         obs = {"section": [f"S{spot // n_spots}" for spot in range(total)]}
         _write(folder / "spatial.h5ad", sparse.vstack(blocks, "csr"), signatures.index, obs, truth=truth)
     return _config(folder, "spatial.h5ad")
@@ -99,7 +93,7 @@ def large_reference(n_cells: int, n_genes: int, n_types: int, n_batches: int) ->
 def hd_bins(n_bins: int, n_genes: int = 12_000, n_types: int = 30, counts_per_bin: int = 140) -> dict[str, Any]:
     """One section, 1% non-zero. A bin holds parts of two cells, whose types are in obsm. Returns config keys."""
     folder = WORK / f"hd-{n_bins}-{n_genes}-{n_types}-{counts_per_bin}"
-    if not (folder / "spots.h5ad").exists():
+    if not (folder / "spatial.h5ad").exists():
         rng, bins = np.random.default_rng(0), np.arange(n_bins)
         signatures = _signatures(rng, n_genes, n_types)
         niches, niche = rng.dirichlet(np.full(n_types, 0.2), 8).cumsum(axis=1), bins * 8 // n_bins
@@ -113,8 +107,8 @@ def hd_bins(n_bins: int, n_genes: int = 12_000, n_types: int = 30, counts_per_bi
         genes = [rng.permutation(_repeated(rng, row, own.sum())) for row, own in zip(expression, by_type, strict=True)]
         counts = sparse.csr_matrix((np.ones(len(rows), np.int32), (rows, np.concatenate(genes))), (n_bins, n_genes))
         write_signatures(signatures, folder / "signatures.csv")
-        _write(folder / "spots.h5ad", counts, signatures.index, {"section": "HD"}, truth=truth)
-    return _config(folder, "spots.h5ad")
+        _write(folder / "spatial.h5ad", counts, signatures.index, {"section": "HD"}, truth=truth)
+    return _config(folder, "spatial.h5ad")
 
 
 def _repeated(rng: np.random.Generator, profile: np.ndarray, n_counts: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Run the real workflow in a project under build/, and read its jobs' time and memory."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -15,6 +16,7 @@ import pandas as pd
 import psutil
 import yaml
 
+from spotatlas.atlas.reader import AtlasFile
 from spotatlas.cli.scaffold import init_project
 from spotatlas.engine.fit import Fit
 
@@ -24,7 +26,13 @@ CORES = int(os.environ.get("BENCH_CORES", len(os.sched_getaffinity(0))))
 
 class Usage(NamedTuple):
     seconds: float
-    gb: float  # the most that all its processes held at once, looked at five times a second
+    gb: float  # the most that all its processes held at once, looked at twice a second
+
+
+def _memory(process: psutil.Process) -> int:
+    """A page that forked jobs share counts once."""
+    rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+    return 1024 * sum(int(size) for size in re.findall(r"^Pss: +(\d+)", rollup, re.MULTILINE))
 
 
 def measure(command: Sequence[str | Path], folder: Path | None = None) -> Usage:
@@ -32,9 +40,10 @@ def measure(command: Sequence[str | Path], folder: Path | None = None) -> Usage:
     with tempfile.TemporaryFile("w+") as said:
         process = psutil.Popen(command, cwd=folder, stdout=said, stderr=said)
         while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
-            time.sleep(0.2)
+            with suppress(psutil.NoSuchProcess, OSError):
+                peak = max(peak, sum(_memory(each) for each in [process, *process.children(recursive=True)]))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.5)
         if process.returncode:
             said.seek(0)
             sys.exit(said.read())
@@ -58,13 +67,17 @@ class Project:
     def measure(self, *arguments: str) -> Usage:
         return measure(self.command(*arguments), self.folder)
 
-    def stages(self) -> pd.DataFrame:
-        """Snakemake's measurements, in the order in which the jobs ended. It samples the memory, so may miss a peak."""
+    def stages(self) -> str:
+        """Each job's seconds, in the order in which they ended."""
         logs = self.folder / "logs"
         files = sorted(logs.rglob("*.tsv"), key=lambda path: path.stat().st_mtime)
-        rows = {str(path.relative_to(logs).with_suffix("")): pd.read_csv(path, sep="\t").iloc[0] for path in files}
-        table = pd.DataFrame.from_dict(rows, orient="index")
-        return pd.DataFrame({"seconds": table["s"], "GiB": table["max_rss"] / 1024}, dtype=float)
+        seconds = {path.relative_to(logs).with_suffix(""): pd.read_csv(path, sep="\t")["s"][0] for path in files}
+        return ", ".join(f"{job} {own:.1f} s" for job, own in seconds.items())
+
+    def proportions(self) -> pd.DataFrame:
+        """By barcode."""
+        atlas = AtlasFile(self.folder / "results/atlas.h5ad")
+        return atlas.table("proportions").set_axis(atlas.obs["barcode"])
 
     def fit(self) -> Fit:
         return Fit.load(self.folder / "results/work/fits/1.npz")

@@ -1,35 +1,36 @@
-"""400,000 HD bins, or a million spots in 250 sections, fitted to the end and through to the report."""
+"""400,000 HD bins, or many sections of 4,000 spots, to the atlas and on to the report."""
 
 import argparse
 
 from benchmarks import datasets
-from benchmarks.harness import Project
-from benchmarks.measures import correlation, proportions
-from spotatlas.core.files import read_json
+from benchmarks.harness import Project, Usage
+from benchmarks.races import described, time_peer, warm_up
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("case", choices=["hd", "million"])
 parser.add_argument("--priors", default="tuned")
 parser.add_argument("--bins", type=int, default=400_000)
-parser.add_argument("--cells-per-bin", type=float, default=1)
+parser.add_argument("--sections", type=int, default=250)
 parser.add_argument("--memory-gb", type=float)
+parser.add_argument("--peers", metavar="PYTHON", help="of an environment with flashdeconv, for hd")
 options = parser.parse_args()
 is_hd = options.case == "hd"
 
-data = datasets.hd_bins(options.bins) if is_hd else datasets.many_sections(250, 4000)
-mapping = {"cells_per_spot": options.cells_per_bin if is_hd else 8, "priors": options.priors}
+data = datasets.hd_bins(options.bins) if is_hd else datasets.many_sections(options.sections, 4000)
+warm_up(priors=options.priors)
+mapping = {"cells_per_spot": 1 if is_hd else 8, "priors": options.priors}
 project = Project(options.case, data | {"mapping": mapping, "chunking": {"memory_gb": options.memory_gb}})
-usage = project.measure("all")
-print((project.folder / "results/plan.txt").read_text())
-print(project.stages())
-for fit in read_json(project.folder / "results/qc.json")["fits"]:
-    print({key: fit[key] for key in ("name", "steps", "passes", "converged", "seconds", "peak_bytes")})
-print(f"{usage.seconds:.0f} s and {usage.gb:.2f} GB to the report")
+to_atlas, rest = project.measure("atlas"), project.measure("all")
+whole = Usage(to_atlas.seconds + rest.seconds, max(to_atlas.gb, rest.gb))
+print((project.folder / "results/plan.txt").read_text(), project.stages(), sep="\n")
+print(f"{to_atlas.seconds:.0f} s to the atlas, and {whole.seconds:.0f} s and {whole.gb:.2f} GB to the report")
 if is_hd:
-    atlas = project.atlas()
-    found, truth = atlas.obsm["proportions"], datasets.read_truth(data).loc[atlas.obs["barcode"]]
+    found = project.proportions()
+    truth = datasets.read_truth(data).loc[found.index]
     print(
-        f"r with the true proportions {correlation(found[truth.columns], proportions(truth)):.3f}; a bin's leading "
-        f"type is right in {(found.idxmax(axis=1).to_numpy() == truth.idxmax(axis=1).to_numpy()).mean():.1%}, "
-        f"with a mean share of {found.max(axis=1).mean():.2f} where the true one has {truth.max(axis=1).mean():.2f}"
+        f"To the atlas: {described(to_atlas, found, data)}. A bin's leading type is right in "
+        f"{(found.idxmax(axis=1) == truth.idxmax(axis=1)).mean():.1%}, with a mean share of "
+        f"{found.max(axis=1).mean():.2f} where the true one has {truth.max(axis=1).mean():.2f}"
     )
+    if options.peers:
+        print(f"FlashDeconv: {time_peer(options.peers, 'FlashDeconv', data)}")

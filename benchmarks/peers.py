@@ -68,13 +68,14 @@ if __name__ == "__main__":
     parser.add_argument("--methods", nargs="*", choices=methods, default=list(methods))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    if "RCTD_Q_MATRICES" not in os.environ:
+    if "RCTD" in options.methods and "RCTD_Q_MATRICES" not in os.environ:
         os.environ["RCTD_Q_MATRICES"] = str(tables := options.out / "q_matrices.npz")
         if not tables.exists():
             build_rctd_tables(tables)
     for folder in options.data:
         both = ad.read_h5ad(folder / "spatial.h5ad"), read_cells(folder)
         genes = both[0].var_names.intersection(both[1].var_names)
+        spots, cells = (each if each.var_names.equals(genes) else each[:, genes].copy() for each in both)
         for name in options.methods:
-            if not (file := options.out / f"{folder.name}-{name}.csv").exists():
-                methods[name](*(each[:, genes].copy() for each in both)).to_csv(file)
+            if not (file := options.out / f"{folder.name}-{name}.h5ad").exists():
+                ad.AnnData(methods[name](spots, cells).rename(columns=str)).write_h5ad(file)

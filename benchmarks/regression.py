@@ -14,9 +14,9 @@ config = many_sections(1, 50, GENES) | {
     "mapping": {"cells_per_spot": 8},
 }
 ours = Project("regression", config)
-seconds = ours.run("results/signatures.csv")
+seconds, gb = ours.measure("results/signatures.csv")
 print(ours.stages(), flush=True)
 step = stock_step.measure("regression", "cpu", path)["seconds"]
 stock = step * stock_steps(CELLS)
 print(f"stock: {step:.2f} s a step x {stock_steps(CELLS):,} = {stock:,.0f} s (extrapolated)")
-print(f"ours: {seconds:.0f} s and {ours.stages()['GiB'].max():.2f} GiB, {stock / seconds:.0f} times faster")
+print(f"ours: {seconds:.0f} s and {gb:.2f} GB, {stock / seconds:.0f} times faster")

@@ -308,7 +308,10 @@ def test_priors_that_forbid_a_background_do_not_earn_its_pass(surplus, status):
 @pytest.mark.parametrize("cause", ["background", "surplus"])
 def test_leak_and_unexplained_genes_get_their_own_cures(cause):
     advice = check_background(section_table(**{cause: [0, 0, 0.4]}), is_tuned=True).advice
-    assert ("spread between spots" in advice, "assay of their own" in advice) == (cause == "background", cause == "surplus")
+    assert ("spread between spots" in advice, "assay of their own" in advice) == (
+        cause == "background",
+        cause == "surplus",
+    )
 
 
 def test_a_fit_that_puts_one_section_down_to_background_trips_both_checks(true_atlas):

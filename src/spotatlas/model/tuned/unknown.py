@@ -16,7 +16,7 @@ from spotatlas.model.tuned.genes import TissueFit
 from spotatlas.model.tuned.likelihood import Hold, Spots, shares_of
 
 LEAST_SPOTS = 100  # for each free component
-_MOST_CANDIDATES, _MOST_SEEDING_SPOTS = 8, 3000
+MOST_CANDIDATES, _MOST_SEEDING_SPOTS = 8, 3000
 _STEPS, _STIFF_STEPS = 24, 6  # at first the genes' factors are held, or they would hide what is missing
 _MARKERS, _LEAST_MARKERS = 25, 3
 _MARKERS_OF_A_STATE = 0.55  # the level, over the expected one, that a type's markers reach in any state of it
@@ -37,7 +37,7 @@ class Candidates(NamedTuple):
 
 def with_candidates(spots: Spots, counts: sparse.csr_matrix, start: TissueFit) -> TissueFit:
     """Fit free components, which begin as the counts that the reference leaves over."""
-    n_candidates = min(counts.shape[0] // LEAST_SPOTS, _MOST_CANDIDATES, counts.shape[1] // 30)
+    n_candidates = min(counts.shape[0] // LEAST_SPOTS, MOST_CANDIDATES, counts.shape[1] // 30)
     if not n_candidates:
         return start
     likelihood = start.likelihood()
