@@ -4,6 +4,7 @@ Name the parts to run, or none for all. `fitted`, `fitted_depth`, `unknown` and 
 """
 
 import argparse
+import logging
 import shutil
 import time
 from collections.abc import Callable, Iterable
@@ -231,6 +232,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--studies", type=int, default=200)
     options = parser.parse_args()
+    logging.disable(logging.WARNING)  # that the simulated genes are few
     for chosen in options.parts or parts:
         started = time.monotonic(), time.process_time()
         parts[chosen](options.studies)

@@ -23,8 +23,9 @@ from spotatlas.analysis.limits import LEAST_SPOTS
 from spotatlas.analysis.populations import Populations
 from spotatlas.analysis.spatial.distance import edge_distances
 from spotatlas.analysis.spatial.neighbours import Neighbours
+from spotatlas.analysis.spot_solvers import LeastSquares
 from spotatlas.analysis.spots import Spots
-from spotatlas.analysis.thinning import SpotSolver, Thinner
+from spotatlas.analysis.thinning import Thinner
 from spotatlas.cli.simulate import Tissue, make_tissue
 from spotatlas.config import Analysis
 from spotatlas.inputs.genes.names import gene_table
@@ -224,7 +225,7 @@ class Study:
         counts, profiles = dict(zip(self.sheet.index, self.counts(), strict=True)), self.levels.to_numpy().T
         n_known, cells = self.n_types - self.n_unknown, np.vstack(self.cells)
         depth = np.concatenate([own.sum(axis=1).A1 for own in counts.values()]).astype(float)
-        solver, columns = SpotSolver(profiles, cells.mean(axis=0), depth.mean()), np.arange(self.n_genes)
+        solver, columns = LeastSquares(profiles, cells.mean(axis=0), depth.mean()), np.arange(self.n_genes)
         if self.treated_depth:
             signal = np.vstack([posterior_signal(own, profiles, solver.solve(own)) for own in counts.values()])
             cells = 8 * signal / signal.sum(axis=1, keepdims=True)

@@ -18,13 +18,10 @@ from scipy import sparse
 from spotatlas.analysis.contrasts import Contrast
 from spotatlas.analysis.limits import LARGE_DEPTH_RATIO
 from spotatlas.analysis.linear_fits import adjusted, fit_effects
-from spotatlas.atlas.expected_counts import rates_of
+from spotatlas.analysis.spot_solvers import SpotSolver, solver_of
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.plan.selection import Selection
 from spotatlas.store.sections import SectionStore
-
-_DISPERSION = 0.3  # keeps the few genes with most counts from deciding a spot
-_SWEEPS = 40
 
 
 def equalising_fractions(contrast: Contrast, depth: pd.Series, least_ratio: float) -> pd.Series | None:
@@ -63,28 +60,6 @@ def confirmed(
     return tests.assign(p_adjusted=tests.groupby("column")["p_value"].transform(adjusted).astype(float))
 
 
-class SpotSolver:
-    """Non-negative least squares, with weights that all spots share, so that a spot's counts are read only once."""
-
-    def __init__(self, profiles: np.ndarray, usual_signal: np.ndarray, depth: float) -> None:
-        """`profiles` is populations x genes. The other two describe a usual spot."""
-        usual = (usual_signal + usual_signal.mean()) @ profiles
-        usual *= depth / usual.sum()
-        self._weighted = (profiles / (usual + _DISPERSION * usual**2).clip(1e-12)).T.astype(np.float32, order="C")
-        self._gram = (profiles @ self._weighted).astype(np.float32)
-        self.sizes = profiles.sum(axis=1)
-
-    def solve(self, counts: sparse.csr_matrix) -> np.ndarray:
-        """Spots x populations, by coordinate descent."""
-        scale = np.diag(self._gram).clip(1e-30)[:, None]
-        gram, targets = self._gram / scale, np.ascontiguousarray((counts.astype(np.float32) @ self._weighted).T / scale)
-        signal = np.zeros_like(targets)
-        for _ in range(_SWEEPS):
-            for row, target, own in zip(gram, targets, signal, strict=True):
-                np.maximum(own + target - row @ signal, 0, out=own)
-        return signal.T
-
-
 @dataclass(frozen=True)
 class Thinner:
     """Each section's counts, thinned at random but alike on every call. `rows` are some of its spots, in order."""
@@ -106,11 +81,8 @@ class Thinner:
 
         @cache
         def solver(assay: str) -> SpotSolver:
-            own, rates = (spots["assay"] == assay).to_numpy(), rates_of(models[assay], atlas.signatures)
-            unknown = np.zeros((signal.shape[1] - n_types, rates.profiles.shape[1]), np.float32)
-            unknown[rates.populations] = rates.unknown_profiles * rates.profiles.sum(axis=1).mean()
-            usual = signal[own].mean(axis=0)
-            return SpotSolver(np.vstack([rates.profiles, unknown]), usual, spots["total"][own].mean())
+            own = (spots["assay"] == assay).to_numpy()
+            return solver_of(models[assay], atlas.signatures, signal[own].mean(axis=0), spots["total"][own].mean())
 
         return cls(blocks, selection.columns, lambda section: solver(store.assay(section)), n_types)
 

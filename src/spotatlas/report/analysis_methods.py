@@ -40,7 +40,7 @@ def describe_analysis(analysis: Analysis, plan: Plan, answers: Mapping[str, Any]
         "The square-rooted mean proportions of each spot and the spots that touch it were clustered into "
         f"{counted(len(answers['niche_sizes']), 'niche')} by k-means, with an offset for each section.",
     ]
-    if tests := list(_tests(answers)):
+    if tests := list(_tests(answers, is_tuned=plan.is_tuned)):
         tests.append("P-values were corrected for the false discovery rate (Benjamini and Hochberg 1995).")
     return [*patterns, *_descriptions(answers), *tests]
 
@@ -61,7 +61,7 @@ def _descriptions(answers: Mapping[str, Any]) -> Iterator[str]:
         yield f"Shares were averaged in bands of {distances['band_um']:g} micrometres from the edge of {area}."
 
 
-def _tests(answers: Mapping[str, Any]) -> Iterator[str]:
+def _tests(answers: Mapping[str, Any], *, is_tuned: bool) -> Iterator[str]:
     design = answers["design"]
     if answers["neighbours"]:
         yield (
@@ -106,5 +106,6 @@ def _tests(answers: Mapping[str, Any]) -> Iterator[str]:
         yield (
             f"Where the sides of a comparison differed over {LEAST_DEPTH_RATIO}-fold in depth "
             f"({LARGE_DEPTH_RATIO}-fold for genes and neighbours), the deeper side's counts were thinned binomially, "
-            "both were solved again by non-negative least squares, and a change had to show in both estimates."
+            f"both were solved again by {'maximum likelihood' if is_tuned else 'non-negative least squares'}, and a "
+            "change had to show in both estimates."
         )
