@@ -15,9 +15,7 @@ reference:
 
 mapping:
   cells_per_spot: 8    # depends on the tissue: count nuclei in 10 to 20 spots, or see docs/nuclei.md
-  detection_alpha: 20  # 200 if total counts vary little within a section for technical reasons
-  priors: tuned        # did best on tissue with known cells; or cell2location: that package's own
-  engine: fused        # or cell2location: that package's own, much slower training loop
+  priors: tuned        # our model, the most accurate on tissue with known cells; or cell2location: that package's
   device: auto         # or cpu, cuda
 
 chunking:

@@ -47,3 +47,11 @@ def check_what_the_page_quotes(page):
     assert found["difference"].idxmax() == quoted[0][0] == "Cancer Epithelial"
     for name, difference, _ in quoted:
         assert found.loc[name, "difference"] == pytest.approx(float(difference), abs=0.01)
+
+    trends = pd.read_csv("results/tables/distance_trends.csv").query("p_adjusted < 0.05")
+    assert trends.set_index(["cell_type", "stretch"]).loc[("Cancer Epithelial", "across"), "log2_relative_change"] < 0
+
+    unknown = pd.read_csv("results/tables/unknown_types.csv").set_index("name").loc["unknown_1"]
+    share, genes = re.search(r"(\d+)% of the RNA .* marked by ([^|]+) \|", page).groups()
+    assert unknown["share"] == pytest.approx(int(share) / 100, abs=0.02)
+    assert set(re.split(", | and ", genes)) <= set(unknown["genes"].split(", "))
