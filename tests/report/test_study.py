@@ -132,6 +132,20 @@ def test_the_planted_findings_are_shown_for_each_assay(reader, study):
     assert all(label in reader.text("#labels") for label in LABELS)
 
 
+def test_on_a_desktop_no_p_value_is_out_of_sight(reader):
+    hidden = "(tables) => tables.map((table) => table.offsetWidth - table.parentElement.clientWidth)"
+    tables = reader.visit().page.locator(":is(#labels, #conditions) .contrast[open] table")
+    assert tables.count() > 2
+    assert max(tables.evaluate_all(hidden)) <= 1
+
+
+def test_a_label_has_a_best_marker_only_if_some_type_marks_it_well(reader, study):
+    best = pd.read_csv(study.results / "tables/by_annotation.csv").groupby("label")["auc_within_sections"].max()
+    named = {row[0]: row[1].removesuffix(MARK) for row in reader.visit().rows("#labels .card:has(#best-markers)")}
+    assert named[LABELS[-1]] == "Type 04"
+    assert {label for label in named if named[label] == "no type marks it well"} == set(best.index[best < 0.7]) != set()
+
+
 def test_a_phone_fits_it_and_reads_a_spot_by_touch(open_report, study):
     reader = open_report(study.atlas, "map=gene:gene7&section=S2&at=first-map", **PHONE)
     reader.page.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")

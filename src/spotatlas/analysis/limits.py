@@ -11,3 +11,4 @@ LEAST_ENRICHMENT = 1.1
 LEAST_DEPTH_RATIO = 1.2  # between the sides of a comparison, from which it is also made at equal depth
 LARGE_DEPTH_RATIO = 1.5  # the same for genes and neighbours, whose tests pass over small changes anyway
 LEAST_SPOTS = 5  # of a label or a band in a section, for that section to have a composition there
+LEAST_MARKER_AUC = 0.7  # for the report to name a type as a label's marker

@@ -16,6 +16,13 @@ class ReferenceEdits:
     merge: str = "merge them with reference.rename_types"
     drop: str = "add it to reference.exclude_types"
 
+    @property
+    def for_pairs(self) -> str:
+        return (
+            "Interpret only the sum of each pair. List it under analysis.groups, and it gets a map and tests without a "
+            f"new fit. Or, if the two are relatives, {self.merge}."
+        )
+
     @classmethod
     def of(cls, plan: Plan) -> Self:
         edits = cls()

@@ -18,8 +18,8 @@ def check_background(sections: pd.DataFrame, *, is_tuned: bool) -> Check:
     swamped = sections.assign(share=shares)[shares > BACKGROUND.warn].sort_values("share", ascending=False)
     if is_tuned:
         reason = (
-            f"Overall, {background:.1%} of the counts have leaked from other spots, and were taken out. Another "
-            f"{surplus:.1%} are of genes that a section has more of than its cells explain."
+            f"Over all sections, {background:.1%} of the counts have leaked from other spots, and were taken out. "
+            f"Another {surplus:.1%} are unexplained: some genes are higher in a section than its cells would make them."
         )
         cures = [
             "Much RNA has spread between spots: trust a type's low shares only where it is called present."

@@ -85,7 +85,8 @@ def check_convergence(trainings: list[Training], earlier: Sequence[HowTrained] =
         )
     elif ranked:
         steps = max(each.record.steps for each in ranked)
-        reason = f"The loss levelled off in every fit of this run ({len(ranked)}), within {counted(steps, 'step')}."
+        fits = "The fit" if len(ranked) == 1 else f"All {len(ranked)} fits"
+        reason = f"{fits} of this run had stopped improving within {counted(steps, 'step')}."
     elif trainings:
         reason = "Nothing was learnt anew: the new sections were solved with the finished atlas's parameters."
     else:

@@ -19,7 +19,7 @@ def check_markers(types: pd.DataFrame) -> Check:
     else:
         reason = "No type could be tested."
     if untested := sorted(set(types["cell_type"]) - set(tested["cell_type"])):
-        reason += f" Too rare, or without markers of their own: {listing(untested)}."
+        reason += f" Not tested, for being rare or having no markers of their own: {listing(untested)}."
     return verdict(
         "markers",
         "Maps against markers",

@@ -48,7 +48,9 @@ def check_reference_fit(unknown: pd.DataFrame, *, n_spots: int, is_set_apart: bo
     """`n_spots` is the most that were searched together. `is_set_apart`: the fit kept those cells out of the types."""
     findings = [
         f"{row['name']} holds {row['share']:.1%} of the RNA, is marked by {', '.join(row['genes'].split(', ')[:6])}, "
-        f"and is nearest to '{row['nearest_type']}'." + f" {listing([row['section']])} has most." * bool(row["section"])
+        f"and is nearest to '{row['nearest_type']}'."
+        + f" Section {listing([row['section']])} is richest in it."
+        * bool(row["section"])
         for row in unknown.to_dict("records")
     ]
     if findings:

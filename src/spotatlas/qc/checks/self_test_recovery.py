@@ -30,7 +30,7 @@ def check_self_test(types: pd.DataFrame, edits: ReferenceEdits) -> Check:
             "With signatures and no cells, the mixtures were drawn from the model. Real cells vary more, so this "
             "test flatters."
         )
-    cures = [f"Interpret only the sum of each pair or, if the two are relatives, {edits.merge}."] * bool(pairs)
+    cures = [edits.for_pairs] * bool(pairs)
     cures += ["Trust a poorly recovered type only above its detection limit."] * bool(len(faint))
     return verdict(
         "self_test",

@@ -22,6 +22,6 @@ def check_similar(types: pd.DataFrame, edits: ReferenceEdits) -> Check:
         reason=f"These have nearly the same signature, so cells may be split wrongly: {pairs}."
         if len(alike)
         else f"No two signatures are nearly the same. The nearest are {pairs}.",
-        cure=f"Interpret only the sum of each pair, or {edits.merge}.",
+        cure=edits.for_pairs,
         cell_types=alike["cell_type"],
     )
