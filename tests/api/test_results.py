@@ -56,7 +56,7 @@ def test_wrong_names_get_a_message(results, tmp_path):
         spotatlas.read_section(results, "Section10")
     with pytest.raises(UserError, match=r"atlas\.h5ad does not exist"):
         spotatlas.read_section(tmp_path, "section1")
-    with pytest.raises(UserError, match="no counts of 'CD3D'"):
+    with pytest.raises(UserError, match=r"no counts of 'CD3D'.*that the section's file has the gene"):
         spotatlas.expression_by_type(results, "section1", ["GENE1", "CD3D"])
 
 

@@ -103,6 +103,23 @@ def test_a_scale_bar_is_as_long_as_it_says(results, figures):
     assert np.ptp(bar.get_xdata()) == pytest.approx(100)  # the distance between spots
 
 
+def test_the_runs_own_pitch_gives_a_scale_bar(unstained_results, figures):
+    atlas = ad.read_h5ad(unstained_results / "atlas.h5ad")
+    atlas.uns["spotatlas"]["config"]["spots"]["pitch_um"] = 200
+    (axes,) = panels(spotatlas.plot_sections(atlas, "Type 01", "section1"))
+    assert (axes.texts[0].get_text(), np.ptp(axes.lines[0].get_xdata())) == ("200 µm", pytest.approx(100))
+
+
+def test_an_unknown_population_is_drawn_by_its_name_and_is_a_column_for_scanpy(results, figures):
+    atlas, shares = ad.read_h5ad(results / "atlas.h5ad"), np.linspace(0.2, 0.5, 144)
+    atlas.obsm["unknown"]["unknown_1"] = shares
+    (spots,) = panels(spotatlas.plot_sections(atlas, "unknown_1", "section10"))[0].collections
+    np.testing.assert_array_equal(spots.get_array(), shares[36:72])
+    assert spots.get_clim()[0] == 0
+    twice = spotatlas.read_atlas(spotatlas.read_atlas(atlas))
+    np.testing.assert_array_equal(twice.obs.filter(like="unknown_1"), shares[:, None])
+
+
 def test_a_value_that_few_spots_have_still_spans_the_scale(results, figures):
     atlas = ad.read_h5ad(results / "atlas.h5ad")
     atlas.obs["rare"] = [0.02] + [0] * 143

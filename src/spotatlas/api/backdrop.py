@@ -28,7 +28,9 @@ class Backdrop:
         stain = None if pixels is None or library.get("is_blank") else Image(pixels, scales["tissue_lowres_scalef"])
         diameter = None if library.get("is_size_guessed") else scales.get("spot_diameter_fullres")
         coordinates, barcode = atlas.coordinates[rows], atlas.obs["barcode"].iloc[rows.start]
-        return cls(coordinates, stain, frame_of(coordinates, barcode, diameter, None), diameter)
+        has_config = "config" in atlas.keys("uns/spotatlas")  # what `read_section` returns has none
+        pitch_um = atlas.read("uns/spotatlas/config/spots").get("pitch_um") if has_config else None
+        return cls(coordinates, stain, frame_of(coordinates, barcode, diameter, None, pitch_um), diameter)
 
     @property
     def diameter(self) -> float:

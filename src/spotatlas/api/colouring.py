@@ -21,6 +21,7 @@ from spotatlas.core.messages import choices
 from spotatlas.report.colours import REGIONS, distinct
 
 _UNITS = {"proportions": "Share of a spot's cells", "cells": "Cells in a spot"}
+_UNKNOWN_UNIT = "Share of a spot's RNA"
 _TOP_QUANTILE = 0.99  # so that a few spots do not darken all others
 _NO_VALUE = "#d9d9d9"
 _MOST_LABELS = 20
@@ -80,7 +81,7 @@ class Categories:
 def colouring(
     atlas: AtlasFile, name: str, shown: np.ndarray, *, value: str, vmax: float | None, cmap: str
 ) -> Gradient | Categories:
-    """By a cell type, or else by a column of `obs`. One scale serves the spots at `shown`, whatever their section."""
+    """By a cell type, an unknown population or a column of `obs`. One scale serves all the spots at `shown`."""
     if value not in _UNITS:
         raise UserError(f"value is '{value}'. Set it to 'proportions' or 'cells'.")
     if vmax is not None and not vmax > 0:
@@ -93,8 +94,12 @@ def colouring(
     )
     if name in by_type:
         return _gradient(name, by_type[name].to_numpy(float), shown, low=0, high=vmax, cmap=cmap, unit=_UNITS[value])
+    unknown = atlas.table("unknown") if "unknown" in atlas.keys("obsm") else pd.DataFrame(index=atlas.obs.index)
+    unknown = unknown.join(atlas.obs.filter(["unknown_share"]))
+    if name in unknown:
+        return _gradient(name, unknown[name].to_numpy(float), shown, low=0, high=None, cmap=cmap, unit=_UNKNOWN_UNIT)
     if name not in atlas.obs:
-        known = map(str, [*by_type.columns, *atlas.obs.columns])
+        known = map(str, by_type.columns.union(unknown.columns, sort=False).union(atlas.obs.columns, sort=False))
         raise UserError(f"{atlas.path} has no cell type or obs column '{name}'. {choices(name, known)}")
     column = atlas.obs[name]
     if is_numeric_dtype(column) and not is_bool_dtype(column):

@@ -54,10 +54,11 @@ def expression_by_type(results: Results, name: str, genes: str | Iterable[str]) 
     stored = np.where((stored < 0) & (columns >= 0), _find(fitted.iloc[columns], measured), stored)
     columns = np.where(columns < 0, _find(measured.iloc[stored], fitted), columns)
     if absent := [gene for gene, place in zip(genes, stored, strict=True) if place < 0]:
-        raise UserError(
-            f"{atlas.path} has no counts of {listing(absent)} for '{name}'. Check the spelling. Genes that were not "
-            "fitted are found only in the run's results folder."
-        )
+        if "signature_name" in section.var:  # the atlas's own genes, and not all that the section measured
+            cure = "Check the spelling. For a gene that was not fitted, give the run's results folder."
+        else:
+            cure = "Check the spelling, and that the section's file has the gene."
+        raise UserError(f"{atlas.path} has no counts of {listing(absent)} for '{name}'. {cure}")
 
     section, is_fitted = section[:, stored].copy(), columns >= 0
     counts, layers = section.X.toarray(), np.zeros((len(atlas.cell_types), *section.shape), np.float32)

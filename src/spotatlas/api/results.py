@@ -1,6 +1,7 @@
 """Finished results, as AnnData objects that scanpy and squidpy can plot."""
 
 import warnings
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -31,8 +32,8 @@ def read_atlas(results: Results) -> AnnData:
 
     Returns
     -------
-    The atlas. Its `obs` also has each type's share, and `region` and `niche` if the run's tables lie beside it.
-    A section without an image has a white one. `X` is None unless the run had `output.counts`.
+    The atlas. Its `obs` also has the share of each type and unknown population, and `region` and `niche` if the run's
+    tables lie beside it. A section without an image has a white one. `X` is None unless the run had `output.counts`.
 
     See Also
     --------
@@ -46,8 +47,7 @@ def read_atlas(results: Results) -> AnnData:
     stored = open_results(results)
     atlas = results.copy() if isinstance(results, AnnData) else read_h5ad(stored.path)
     atlas.uns["spatial"] = {key: Backdrop.of(stored, name).library() for name, key in stored.library_keys.items()}
-    shares = atlas.obsm["proportions"]
-    atlas.obs = _with_types(_with_partitions(atlas.obs, stored), shares, shares, atlas.var_names)
+    atlas.obs = _with_types(_with_partitions(atlas.obs, stored), atlas.obsm, "proportions", atlas.var_names)
     return atlas
 
 
@@ -97,8 +97,9 @@ def _with_partitions(obs: pd.DataFrame, atlas: AtlasFile) -> pd.DataFrame:
     return obs
 
 
-def _with_types(obs: pd.DataFrame, by_type: pd.DataFrame, shares: pd.DataFrame, genes: pd.Index) -> pd.DataFrame:
-    """They replace the `shares` of an earlier call. scanpy cannot plot a name that a gene or another column has too."""
+def _with_types(obs: pd.DataFrame, obsm: Mapping[str, pd.DataFrame], key: str, genes: pd.Index) -> pd.DataFrame:
+    """They replace the shares of an earlier call. scanpy cannot plot a name that a gene or another column has too."""
+    by_type, shares = (pd.concat([obsm[each], obsm.get("unknown")], axis="columns") for each in (key, "proportions"))
     obs = obs.drop(columns=[name for name in shares if name in obs and obs[name].equals(shares[name])])
     renamed = by_type.rename(columns=lambda name: f"{name} (cell type)" if name in obs or name in genes else name)
     return obs.drop(columns=renamed.columns, errors="ignore").join(renamed)
@@ -117,7 +118,7 @@ def section_of(atlas: AtlasFile, name: str) -> AnnData:
         "spatial": {atlas.library_keys[name]: Backdrop.of(atlas, name).library()},
         "spotatlas": {key: atlas.read(f"uns/spotatlas/{key}") for key in ("format_version", "cell_types", "versions")},
     }
-    obs = _with_types(obs, obsm["cells"], obsm["proportions"], var.index)
+    obs = _with_types(obs, obsm, "cells", var.index)
     return AnnData(counts, obs=obs, var=var.copy(), uns=uns, obsm={"spatial": coordinates, **obsm})
 
 

@@ -45,7 +45,7 @@ def plot_sections(
     results
         A run's results folder, its atlas.h5ad, or the atlas as an AnnData.
     color
-        Cell types, or columns of `obs`. With a single one, the sections are wrapped into a grid.
+        Cell types, unknown populations, or columns of `obs`. With a single one, the sections are wrapped into a grid.
     sections
         In the order to draw them. By default, all.
     value
@@ -59,7 +59,8 @@ def plot_sections(
     panel_inches
         The width of a panel.
     pitch_um
-        The micrometres between the centres of neighbouring spots, for the scale bars. Visium and Visium HD need none.
+        The micrometres between the centres of neighbouring spots, for the scale bars. Visium, Visium HD and a run with
+        `spots.pitch_um` need none.
 
     Returns
     -------
