@@ -7,6 +7,7 @@ import torch
 from tests.kernels.cases import DEVICE
 
 sparse = pytest.importorskip("scipy.sparse")
+pytest.importorskip("threadpoolctl")
 
 
 @pytest.mark.parametrize(
