@@ -32,7 +32,7 @@ rule ingest:
 
 
 rule check_reference:
-    """Check the single-cell reference, filter its genes, and reduce it to sufficient statistics."""
+    """Check the single-cell reference, and choose its genes."""
     input:
         INSTALLATION,
         as_inputs(given.reference),

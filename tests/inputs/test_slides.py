@@ -363,6 +363,13 @@ def test_names_that_do_not_fit_the_sections_are_refused(one_file, table, exclude
     assert message in refusal(one_file, table, exclude)
 
 
+def test_a_section_of_the_sheet_that_a_table_of_images_lacks_is_named(tmp_path, aggr):
+    sheet = {"section": list(SLIDES), "path": list(SLIDES)}
+    (tmp_path / "images.csv").write_text("section,image_path\nliver,a.tif\nkidney,")
+    message = refusal(lambda: run_of(tmp_path, sheet, section_table="images.csv"))
+    assert "no row for the section '007'" in message
+
+
 def test_a_fault_in_a_table_by_another_key_is_not_taken_for_a_missing_column(tmp_path):
     (table := tmp_path / "clinic.csv").write_text("Sample,age\nliver,1,stray")
     assert "line 2: 'stray'" in refusal(read_section_table, str(table), section_key="sample")

@@ -8,13 +8,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.stats import spearmanr
 
 from benchmarks import runs
 from benchmarks.measures import DATA
+from spotatlas.atlas.format import SignatureOrigin
 from spotatlas.cli.simulate import make_reference, make_section, make_tissue
 from spotatlas.config import parse_settings
 from spotatlas.plan.describe import describe
+from spotatlas.plan.plausibility import plausibility_warnings
+from spotatlas.plan.reference_overview import ReferenceOverview
 from spotatlas.plan.schema import Plan
+from spotatlas.plan.survey import Survey
 from spotatlas.runtime.in_process import InProcessRun
 
 TISSUE = make_tissue(700, 4)
@@ -240,6 +245,22 @@ NOT_MEANS = {
     "row numbers": (TABLE.assign(No=np.arange(700)), "'No' adds up to over 50 times"),
     "genes sorted apart from their values": (TABLE.set_axis(TABLE.index[::-1]), "in the right order"),
 }
+
+
+def test_genes_that_were_kept_for_being_common_on_either_side_do_not_make_a_section_unrelated():
+    rng = np.random.default_rng(0)
+    in_reference, in_section = rng.normal(size=20_000) + rng.normal(size=(2, 20_000))
+    is_kept = (in_reference > 2) | (in_section > 1.8)
+    levels, seen = np.exp(in_reference[is_kept, None]), np.exp(in_section[is_kept])
+    reference = ReferenceOverview.of_table(
+        "cells.h5ad", pd.DataFrame(levels).rename(str), SignatureOrigin(method="means")
+    )
+    found = Survey(None, None, 0, pd.DataFrame([seen, rng.permutation(seen)], ["sound", "shuffled"]), seen)
+
+    (warning,) = plausibility_warnings(reference, reference.genes["name"].tolist(), found)
+
+    assert spearmanr(levels, seen).statistic < 0
+    assert warning.startswith("Section 'shuffled':")
 
 
 @pytest.mark.parametrize("kind", NOT_MEANS)

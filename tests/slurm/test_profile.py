@@ -9,13 +9,17 @@ import os
 import re
 import shutil
 import signal
+from contextlib import suppress
+from subprocess import CalledProcessError
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import yaml
 
+from spotatlas.core.units import GIB
 from tests.manual import commands, shell
-from tests.project import Project
+from tests.project import Project, trained
 from tests.slurm.admin import (
     ON_THE_TEST_SLURM,
     as_an_ordinary_user,
@@ -74,6 +78,20 @@ def test_the_manuals_commands_finish_an_atlas_at_a_site_with_rules_of_its_own(pr
     assert set(ran.loc[training, "ReqCPUS"]) <= {"2"}  # though the job that submitted them had one
     assert (project.results / "report.html").exists()
     assert "Nothing to be done" in shell(commands("on this machine"), project.folder)
+
+
+def test_the_default_model_is_split_by_memory_and_its_jobs_of_two_gpus_give_the_joint_answer(project):
+    project.configure(mapping={"max_steps": 4}).run("atlas")
+    joint, (whole,) = project.atlas(), project.json("plan.json")["chunks"]
+    too_little = (whole["estimated_bytes"] - 1000) / GIB
+    project.configure(chunking={"memory_gb": too_little}, mapping={"gpus": 2}).run("plan")
+
+    project.run(FIT, "results/work/fits/2.npz", *PROFILE)
+
+    assert attempts(project)[["rule", "gpus"]].to_numpy().tolist() == [["fit_globals", 2], *[["fit_chunk", 2]] * 2]
+    assert not trained(project.run("atlas"))
+    assert set(project.atlas().obs["chunk"]) == {"1", "2"}
+    np.testing.assert_allclose(project.atlas().obsm["proportions"], joint.obsm["proportions"], atol=1e-3)
 
 
 def test_the_doctors_job_is_sent_as_a_fit_is_and_runs_once_on_two_gpus(project):
@@ -152,7 +170,8 @@ def test_a_retry_avoids_the_node_that_was_lost_if_it_can(project, nodes):
     hold_still(first)
     node = slurm("squeue", "--noheader", f"--jobs={first}", "--format=%N")
     slurm("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=test")
-    slurm("scontrol", "update", f"NodeName={node}", "State=RESUME")
+    with suppress(CalledProcessError):  # the node may have come back by itself
+        slurm("scontrol", "update", f"NodeName={node}", "State=RESUME")
 
     described = slurm("scontrol", "show", "job", running(but=[first]))
     console = project.finish(process)

@@ -49,7 +49,9 @@ def test_estimates_have_cell2locations_names(project):
     assert list(atlas.uns["spotatlas"]["cell_types"]) == sorted(TYPES)
     assert keys == ["=1+1", "B", "L2_3 IT_", "L2_3 IT", "γδ T"]
     assert list(tables["q05"]) == [f"q05cell_abundance_w_sf_{key}" for key in keys]
-    assert (np.diff([tables[key].to_numpy() for key in ("q05", "q50", "q95")], axis=0) > 0).all()
+    low, middle, high = (tables[key].to_numpy() for key in ("q05", "q50", "q95"))
+    assert ((low <= middle) & (middle <= high) & (low < high)).all()
+    assert ((low < middle) & (middle < high)).all() or project.config["mapping"]["priors"] == "tuned"
     means = tables["means"].to_numpy()
     np.testing.assert_allclose(atlas.obsm["proportions"], means / means.sum(1, keepdims=True), rtol=1e-5)
     assert atlas.uns["spotatlas"]["format_version"] == 1

@@ -52,7 +52,7 @@ class Cluster(Group):
     request_gpu: Annotated[Literal["auto"] | bool, ANY_CASE] = "auto"
     """`auto`: training jobs ask for a GPU unless `mapping.device` is `cpu`. true: they ask anyway. false: never."""
     max_minutes: Count | None = Field(default=None, ge=1)
-    """No job asks for more time. null: the limit of its partition and QOS. A fit that is cut short resumes."""
+    """No job asks for more time. null: the limit of its partition and QOS."""
     max_memory_gb: Number | None = Field(default=None, ge=1)
     """No job asks for more GiB of a node's memory. null: the largest node of its partition."""
 

@@ -37,10 +37,11 @@ class MappingModel(Group):
     assays: dict[str, AssayPriors] = Field(default={})
     """Other priors for some of the sample sheet's assays, as in `{HD: {cells_per_spot: 1.5}}`."""
     engine: Annotated[Literal["fused", "cell2location"], ANY_CASE] = "fused"
-    """`fused`: the fast engine. `cell2location`: that package's own training loop and schedule."""
+    """What fits cell2location's priors. `fused`: our fast code. `cell2location`: that package's own training loop,
+    which takes hours. The tuned priors use neither."""
     max_steps: Count | None = Field(default=None, ge=1)
-    """The most training steps for a fit. null: 24 for the tuned priors, which never take more. For cell2location's
-    priors, 2,400 with `fused`, which stops sooner once it has converged, and 30,000 with `cell2location`."""
+    """Stop a fit after this many steps, as for a quick trial. null: it takes those that it needs, which are at most 24
+    under the tuned priors, at most 2,400 with `fused`, and 30,000 with `engine: cell2location`."""
     gpus: Count = Field(default=1, ge=1, le=16)
     """GPUs of one node for each training job. Above 1, they make one joint fit and their memory adds up."""
     extend: str | None = None
@@ -84,7 +85,7 @@ class Nuclei(Group):
     column: str | None = None
     """Instead of `path`: the sections' obs column that holds the counts."""
     error: Number = Field(default=0.2, gt=0)
-    """How far to trust a count: its relative error. 0.1 binds the fit tightly, and 1 barely at all."""
+    """How far to trust a count: its relative error. With 0.1 a spot's cells follow it closely, and with 1 barely."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -107,5 +108,5 @@ class Chunking(Group):
     stratify_by: Names = Field(default=[])
     """obs columns to balance over the chunks, besides the section."""
     globals: Annotated[Literal["shared", "independent"], ANY_CASE] = "shared"
-    """`shared`: all chunks estimate the gene and section parameters, and then use the average. `independent`:
-    every chunk is a model of its own, as it always is with cell2location's own training loop."""
+    """`shared`: all chunks use the same parameters for the genes and sections, so that their spots can be compared.
+    `independent`: every chunk learns its own, as it always does with cell2location's own training loop."""

@@ -49,8 +49,8 @@ class Reference(Group):
     min_cells: Count = Field(default=5, ge=1)
     """Types with fewer cells are left out, and listed."""
     method: Annotated[Literal["regression", "cell2location", "means"], ANY_CASE] = "regression"
-    """`regression`: cell2location's model, from sufficient statistics. `cell2location`: its own training loop.
-    `means`: each type's mean counts."""
+    """How each type's expression is estimated. `regression`: allowing for `batch` and `covariates`. `cell2location`:
+    the same by that package's own training loop, which is slow. `means`: as the plain mean of its cells."""
     signatures: str | None = None
     """A table with genes in rows and cell types in columns. If set, it is used instead of `path`, unfiltered."""
 
@@ -69,11 +69,12 @@ class Genes(Group):
     drop_unmeasured: bool = True
     """Leave out genes that a section or a part of the reference seems not to have measured, and holds as zeros."""
     cell_count_cutoff: Count = Field(default=5, ge=0)
-    """A gene must be seen in more reference cells than this, with a mean above `nonz_mean_cutoff` in them..."""
+    """The gene filter, as in cell2location: a rare gene is kept only if more reference cells than this have it."""
     nonz_mean_cutoff: Number = Field(default=1.12, ge=0)
-    """...where the mean is over the cells that have the gene..."""
+    """A rare gene must also have a mean count above this, in the cells that have it."""
     cell_percentage_cutoff2: Number = Field(default=0.03, ge=0, le=1)
-    """...unless it is seen in more than this share of all cells."""
+    """A gene is rare if at most this share of the reference's cells have it. The tuned priors also leave out genes
+    with very few counts in every type, and always keep the sections' 2,000 commonest."""
 
 
 class SpotFiles(Group):

@@ -23,9 +23,9 @@ class Output(Group):
 
 class Settings(Group):
     samples: str = "config/samples.tsv"
-    """The sample sheet, one .h5ad or .rds file that holds every section, or the folder of `spaceranger aggr`."""
+    """The sample sheet, one .h5ad, .rds or .zarr that holds every section, or the folder of `spaceranger aggr`."""
     section_key: str = "section"
-    """If `samples` is an .h5ad or .rds file: its column that names the section."""
+    """If `samples` is one file for all sections: its column that names the section."""
     section_table: str | None = None
     """A table of further columns, such as clinical ones, with a row for each `section`. Editing it trains nothing."""
     reference: Reference

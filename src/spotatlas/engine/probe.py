@@ -58,7 +58,7 @@ def check_driver() -> Finding:
 def check_compiler() -> Finding:
     """Triton builds a Python extension the first time that it runs."""
     compiler = os.environ.get("CC") or which("gcc") or which("clang")
-    slower = "Until then, fits use the slower PyTorch kernel."
+    slower = "It matters only with mapping.priors: cell2location, whose fits are slower until then."
     if not compiler or not which(compiler):
         return "Compiler", False, f"Triton needs gcc or clang on the node. Load its module, or set CC. {slower}"
     command = [compiler, "-fsyntax-only", f"-I{sysconfig.get_path('include', 'posix_prefix')}", "-xc", "-"]
@@ -98,7 +98,7 @@ def check_kernel(kernel: KernelMaker, hardware: Hardware) -> Finding:
     try:
         try_kernel(kernel, _simulate()[0], hardware)
     except UserError as failure:
-        return "Triton kernel", False, f"{failure}. Fits use the slower PyTorch kernel in its place"
+        return "Triton kernel", False, f"{failure}. Fits with cell2location's priors use a slower kernel in its place"
     return "Triton kernel", True, "runs, and equals the PyTorch kernel"
 
 

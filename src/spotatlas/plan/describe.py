@@ -10,20 +10,20 @@ REFIT_NOTICE = (
 )
 _MEMORY = {
     "stated": "from chunking.memory_gb",
-    "detected": "detected once and kept; chunking.memory_gb overrides it",
+    "detected": "detected at the first run; chunking.memory_gb overrides it",
     "assumed": "assumed; chunking.memory_gb overrides it",
 }
 
 
 def describe(plan: Plan) -> str:
     n_sections = sum(len(assay.sections) for assay in plan.assays)
-    engine = "direct" if plan.is_tuned else plan.engine
+    fit = "The fit runs" if plan.is_tuned else f"The {plan.engine} engine trains"
     lines = [
         f"{counted(plan.n_spots, 'spot')} in {counted(n_sections, 'section')}, "
         f"and {counted(len(plan.cell_types), 'cell type')} from {plan.reference}.",
         f"Cell types: {listing(plan.cell_types, most=len(plan.cell_types))}.",
-        f"The {engine} engine trains on {'a GPU' if plan.device == 'cuda' else 'the CPU'} "
-        f"with {plan.memory_gb:g} GiB ({_MEMORY[plan.memory_source]}).",
+        f"{fit} on {'a GPU' if plan.device == 'cuda' else 'the CPU'} "
+        f"with up to {plan.memory_gb:g} GiB ({_MEMORY[plan.memory_source]}).",
     ]
     if plan.replaces_earlier_model:
         lines.append(REFIT_NOTICE)

@@ -25,19 +25,27 @@ def plausibility_warnings(reference: ReferenceOverview, names: list[str], found:
     both = levels.any(axis=1) & (found.gene_totals > 0)
     if is_given and (cause := _of_no_counts(reference, levels) or _flattened(levels[both], found.gene_totals[both])):
         return [f"{reference.file} does not seem to hold mean counts: {cause}. {_CURE}"]
-    ranks = pd.Series(levels.mean(axis=1)).rank()
-    if len(names) < _FEWEST_GENES_COMPARED or ranks.nunique() < len(names) / 4:
+    usual = pd.Series(levels.mean(axis=1))
+    if len(names) < _FEWEST_GENES_COMPARED or usual.nunique() < len(names) / 4:
         return []
     unrelated = [
         name
         for name, seen in zip(found.seen.index, found.seen.to_numpy(), strict=True)
-        if len(np.unique(seen)) > 10 and ranks.corr(pd.Series(seen).rank()) < _UNRELATED
+        if len(np.unique(seen)) > 10 and _are_unrelated(usual, pd.Series(seen))
     ]
     scaled = ", and that the signatures are not fold changes or scores" * is_given
     return [
         f"Section {listing(unrelated)}: the genes that are common there are not those that are common in "
         f"{reference.file}, even roughly. Check that each matrix has its own list of genes, in the right order{scaled}."
     ] * bool(unrelated)
+
+
+def _are_unrelated(in_reference: pd.Series, in_section: pd.Series) -> bool:
+    """The gene filter keeps a gene that is rare in the reference only if it is common in the sections, which cancels
+    the correlation. So the reference's commoner half is asked too."""
+    pairs = pd.concat([in_reference, in_section], axis="columns")
+    parts = pairs, pairs[in_reference > in_reference.median()]
+    return not any(part.corr("spearman").iloc[0, 1] >= _UNRELATED for part in parts)
 
 
 def _of_no_counts(reference: ReferenceOverview, shared: np.ndarray) -> str:

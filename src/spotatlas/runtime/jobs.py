@@ -1,6 +1,7 @@
 """The edge of every job: its log, and the message that reaches the console when it fails."""
 
 import gc
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,10 @@ _KILLED = (
 def job(log_file: str) -> Iterator[None]:
     """A failure is logged, and also left beside the log, where `failure_of` finds it."""
     start_log([log_file])
+    # HDF5 reports through these two each object that it cannot close on a full disk, which would flood the console.
+    sys.excepthook = lambda *error: log.info("Not raised:", exc_info=error)
+    sys.unraisablehook = lambda error: log.info("Not raised: %r", error.exc_value)
+    logging.raiseExceptions = False  # nor can the log be written then
     note = failure_note(Path(log_file))
     _leave(note, _KILLED)  # first, because a job that is killed gets no chance to
     try:

@@ -184,7 +184,7 @@ def summarise(
         dates = " A spreadsheet has turned some into dates." if dates_among(names) else ""
         warnings.append(
             f"{file.path}: left out {counted(nameless.sum(), 'gene')} whose names are repeated ({listing(names)}) and "
-            f"that have no Ensembl ID to tell them apart.{dates}"
+            f"that have no Ensembl ID to tell them apart. To keep one, delete the others of its name.{dates}"
         )
     removed = {"antibodies and other features": n_features - len(features)} if n_features > len(features) else {}
     removed |= {

@@ -43,7 +43,8 @@ def bare_sheet(sections: Collection[str], path: str = "") -> pd.DataFrame:
 
 def described(sheet: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     """The sheet with the table's columns, which take the place of its own."""
-    return sheet.assign(**{column: table[column].reindex(sheet["section"]).to_numpy() for column in table})
+    columns = {column: table[column].reindex(sheet["section"]).to_numpy() for column in table}
+    return sheet.assign(**columns).fillna({"image_path": ""})  # a missing row is for the ingest to report
 
 
 def check_rows(path: str, rows: Collection[str], *, sections: Collection[str], left_out: Collection[str]) -> list[str]:
