@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers fill the cores, and its idle threads would spin
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
 

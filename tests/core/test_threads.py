@@ -3,7 +3,9 @@ import threading
 import time
 import warnings
 
+import numpy  # noqa: F401 - it loads BLAS
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from spotatlas.core.threads import allowed_threads, in_threads, limited_threads
 
@@ -75,3 +77,8 @@ def test_a_worker_starts_no_more_threads():
         return set(in_threads(lambda _: threading.get_ident(), range(5))) == {threading.get_ident()}
 
     assert all(in_threads(is_alone, range(3)))
+
+
+def test_blas_has_one_thread_while_the_threads_are_limited():
+    with threadpool_limits(2, "blas"), limited_threads(2):
+        assert {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"} == {1}

@@ -29,10 +29,15 @@ def allowed_threads() -> int:
 
 @contextmanager
 def limited_threads(most: int | None) -> Iterator[None]:
-    """For stages that run without Snakemake."""
+    """For a fit, and for stages that run without Snakemake.
+
+    BLAS gets one thread. Its threads spin while they wait for each other, so on a machine that is busy with anything
+    else, many small products take twenty times as long.
+    """
     token = _limit.set(most)
     try:
-        yield
+        with threadpool_limits(1, "blas"):
+            yield
     finally:
         _limit.reset(token)
 
