@@ -81,12 +81,12 @@ def _read_out(
     around = in_threads(lambda rows: surroundings(counts[rows], places[rows], spot_pitch(places[rows])), sections)
     for rows, values in zip(sections, around, strict=True):
         leaked[rows] = values
-    some = slice(None, None, -(-len(counts) // _SPOTS_FOR_STRAY))
-    leak = arrays.setdefault("leak", leak_of(counts[some], leaked[some]))
+    some, n_cells = slice(None, None, -(-len(counts) // _SPOTS_FOR_STRAY)), float(model.least_cells)
+    leak = arrays.setdefault("leak", leak_of(counts[some], leaked[some], n_cells))
     own = without_leak(counts, leaked * leak)
     np.subtract(counts, own, out=leaked)
     counts[:] = own
-    floor = arrays.setdefault("type_floor", floor_of(model.spot_model.fitted_spots(counts[some]).shares))
+    floor = arrays.setdefault("type_floor", floor_of(model.spot_model.fitted_spots(counts[some]).shares, n_cells))
 
     def read(rows: slice) -> None:
         fitted, at = model.spot_model.fitted_spots(counts[rows]), spots.index[rows]

@@ -19,16 +19,17 @@ _DISPUTED_LEVEL, _DISPUTED_LABELS, _CLOSE_TYPES = 0.2, 0.35, 0.05
 
 
 def train_read_out(
-    simulator: Simulator, signal: np.ndarray, cells_per_spot: float, rng: np.random.Generator
+    simulator: Simulator, signal: np.ndarray, cells_per_spot: float, least_cells: float, rng: np.random.Generator
 ) -> ReadOut:
     """`signal` is that of a sample of the tissue's spots.
 
     A pilot shows how much the fit itself blurs spots and favours types. The tissue's spots are then taken to hold as
-    many cells as make the simulated ones as mixed as they are, though no fewer than a small `cells_per_spot`.
+    many cells as make the simulated ones as mixed as they are, though no fewer than a small `cells_per_spot`,
+    or than `least_cells`.
     """
     model, spread = simulator.model, simulator.fit.platform_spread()
     real = model.fitted_spots(signal @ model.owners)
-    floor = floor_of(real.shares)
+    floor = floor_of(real.shares, least_cells)
     shares = without_floor(real.shares, floor)
     most_ambient = min(_LEFT_AMBIENT + _AMBIENT_PER_FLOOR * floor.sum(), 0.7)
     is_unknown = model.owners[len(simulator.states.owner) :, model.n_types :].sum(axis=1)
@@ -48,11 +49,12 @@ def train_read_out(
         return simulator.run(recipe, rng, n_tissues=n_tissues, distance=distance), shares_of(cells)
 
     n_spots = int(np.clip(_SIMULATED_COUNTS / len(model.genes), _LEAST_SPOTS, _MOST_SPOTS))
-    fewest = np.clip(cells_per_spot, 1, _FEW_CELLS)
-    n_cells = np.exp(rng.uniform(np.log(fewest / 2), np.log(_MANY_CELLS), n_spots // 4)).astype(int).clip(1)
+    fewest = max(np.clip(cells_per_spot, 1, _FEW_CELLS), least_cells)
+    many = max(_MANY_CELLS, 3 * fewest)
+    n_cells = np.exp(rng.uniform(np.log(fewest / 2), np.log(many), n_spots // 4)).astype(int).clip(1)
     pilot, truth = simulate(shares, n_cells, FOLDS)
     slope, intercept = np.polyfit(1 / n_cells, _purity(pilot.shares), 1)
-    most = 1 / np.clip((_purity(shares).mean() - intercept) / max(slope, 1e-6), 1 / _MANY_CELLS, 1 / fewest)
+    most = 1 / np.clip((_purity(shares).mean() - intercept) / max(slope, 1e-6), 1 / many, 1 / fewest)
     niches = shares_of(shares * (truth.mean(axis=0) + 0.003) / (pilot.shares.mean(axis=0) + 0.003))
 
     usual = fewest * (most / fewest) ** rng.random(n_spots)

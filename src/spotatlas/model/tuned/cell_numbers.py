@@ -4,7 +4,16 @@ the user counted, and the counts say only how its spots differ."""
 import numpy as np
 
 _SPREAD_OF_SIZES = 0.1  # the variance that the sizes of a spot's cells add to the log of its counts
-_LEAST_SLOPE = 0.2
+_LEAST_SLOPE, _MOST_CELLS = 0.2, 100
+
+
+def cells_drawn(shares: np.ndarray) -> float:
+    """How many cells a spot seems to hold. Drawing n cells adds a variance of 1 / n in every direction of the
+    standardised shares, whereas niches add theirs in a few."""
+    mean = shares.mean(axis=0)
+    standardised = (shares - mean) / np.sqrt(mean + 1e-3)
+    variances = np.linalg.eigvalsh(standardised.T @ standardised / len(shares))[1:]
+    return float(1 / np.median(variances).clip(1 / _MOST_CELLS))
 
 
 def cells_in_spots(

@@ -14,6 +14,7 @@ _COUNTS_TIMES_MISFIT = 30  # counting noise matches the reference's own error at
 _LARGEST_MISFIT = 0.25
 _PULL_PER_SPOT = 0.03  # counts with which a gene's factor is drawn towards 1, as it trades off against a type's level
 _ROUNDS_PER_STEP = 3
+_PLAIN_STEPS, _CLOSE_MISFIT, _MOST_MOMENTUM, _CLOSE_STIFFNESS = 4, 0.14, 0.9, 0.1
 
 
 def by_information(signatures: np.ndarray, counts: sparse.csr_matrix, is_usable: np.ndarray) -> np.ndarray:
@@ -76,9 +77,36 @@ class TissueFit(NamedTuple):
         squares = ((observed / expected - 1) ** 2).clip(max=4)
         return float(np.sqrt((weights * squares).sum() / max((weights * others**2).sum(), 1e-9)))
 
+    def closeness(self, owner: np.ndarray) -> float:
+        """From 0, for a reference of another study, to 1 for one whose profiles are the tissue's."""
+        return max(0, 1 - (self.misfit(owner) / _CLOSE_MISFIT) ** 2)
+
     def platform_spread(self) -> float:
         """The standard deviation of the log of the genes' factors: how far the assay is from the reference's."""
         assert self.tally is not None
         counts = self.tally.observed[: len(self.known)].sum(axis=0)
         logs, weights = np.log(self.platform), counts / (counts + 50) + 1e-9
         return float(np.sqrt(np.average((logs - np.average(logs, weights=weights)) ** 2, weights=weights)))
+
+
+def fit_platform(start: TissueFit, spots: Spots, owner: np.ndarray, n_steps: int) -> tuple[TissueFit, list[float]]:
+    """The fit, and Pearson's chi-square after each step.
+
+    The factors begin to move while the spots are still even mixtures, so that no type wins by the reference's quirks.
+    They trade off against the types' levels, along a ridge whose far end is right only if the reference is. So the
+    closer the reference, the more momentum carries the fit along it, and the firmer the factors are held.
+    """
+    ahead, fit, chi_squares, closeness = start, start, [], 0.0
+    for step in range(n_steps):
+        last, fit = fit, ahead.stepped(spots, rounds=_ROUNDS_PER_STEP if step else 2, stiffness=_CLOSE_STIFFNESS * closeness)
+        assert fit.tally is not None and fit.signal is not None
+        chi_squares.append(fit.tally.misfit)
+        ahead = fit
+        if step >= _PLAIN_STEPS:
+            closeness = fit.closeness(owner)
+            momentum = np.float32(min(closeness, _MOST_MOMENTUM))
+            ahead = fit._replace(
+                platform=fit.platform * (fit.platform / last.platform) ** momentum,
+                signal=fit.signal * (fit.signal / last.signal).clip(0.5, 2) ** momentum,
+            )
+    return fit, chi_squares

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from spotatlas.model.tuned.calibration import train_read_out
-from spotatlas.model.tuned.genes import TissueFit, by_information, enough_genes, first_genes
+from spotatlas.model.tuned.cell_numbers import cells_drawn
+from spotatlas.model.tuned.genes import TissueFit, by_information, enough_genes, first_genes, fit_platform
 from spotatlas.model.tuned.likelihood import Hold, shares_of, sums_along
 from spotatlas.model.tuned.parameters import SpotModel, TunedModel
 from spotatlas.model.tuned.simulation import Simulator
@@ -95,9 +96,12 @@ def learn(sample: Sample, hold: Hold) -> Learnt:
 
     simulator = Simulator(found.states, fit, spot_model, hold)
     signal = hold(sample.counts[:, genes]).solve(spot_model.likelihood)
-    read_out = train_read_out(simulator, signal, sample.cells_per_spot, np.random.default_rng([sample.seed, 24]))
+    # A far reference blurs the spots, which then seem to hold more cells than they do.
+    drawn = fit.closeness(found.states.owner) * cells_drawn(spot_model.fitted_spots(signal @ spot_model.owners).shares)
+    read_out = train_read_out(simulator, signal, sample.cells_per_spot, drawn, np.random.default_rng([sample.seed, 24]))
     profiles = found.profiles
-    model = TunedModel(spot_model, read_out, found.whole.platform, profiles, profiles[:, genes].sum(axis=1).clip(1e-6))
+    fitted_share = profiles[:, genes].sum(axis=1).clip(1e-6)
+    model = TunedModel(spot_model, read_out, found.whole.platform, profiles, fitted_share, np.asarray(drawn))
     return Learnt(model, simulator, found.misfits, float(np.median(signal.sum(axis=1))))
 
 
@@ -115,13 +119,7 @@ def _fit_tissue(
     start = TissueFit(
         states.profiles[:, genes], np.ones(len(genes), np.float32), no_free, shares_of(sums_along(counts, 0))
     )
-    # The factors begin to move while the spots are still even mixtures, so that no type wins by the reference's quirks.
-    plain, misfits = start, []
-    for step in range(min(STEPS, max_steps or STEPS)):
-        plain = plain.stepped(spots, rounds=3 if step else 2)
-        assert plain.tally is not None
-        misfits.append(plain.tally.misfit)
-
+    plain, misfits = fit_platform(start, spots, states.owner, min(STEPS, max_steps or STEPS))
     owners, wider = np.eye(n_types)[states.owner], with_candidates(spots, counts, start)
     if wider.signal is None:
         return plain, owners, misfits

@@ -16,17 +16,18 @@ _LEAST_SPOTS = 50
 _REACH, _FAR_SHARE, _LARGEST_GRID = 4, 0.5, 256  # leaked RNA travels some 4 spots, or half of it anywhere
 
 
-def floor_of(values: np.ndarray, shares: np.ndarray | None = None) -> np.ndarray:
+def floor_of(values: np.ndarray, n_cells: float, shares: np.ndarray | None = None) -> np.ndarray:
     """For each type, the median of `values` in the spots from which it must be absent.
 
     A floor shows as a heap at the low end. A type whose values are symmetric is really everywhere, and has none.
+    `n_cells` is the least that a spot is known to hold.
     """
     if len(values) < _LEAST_SPOTS:
         return np.zeros(values.shape[1], np.float32)
     ranked = np.sort(values, axis=0)
     low, middle, high = ranked[(np.array([0.1, 0.5, 0.98]) * len(ranked)).astype(int)]
     is_heaped = np.clip(2 * (1 - (middle - low) / (high - low + 1e-9) / _SYMMETRIC), 0, 1)
-    absent = (1 - (values if shares is None else shares).mean(axis=0)) ** _CELLS_TOUCHED
+    absent = (1 - (values if shares is None else shares).mean(axis=0)) ** max(_CELLS_TOUCHED, n_cells)
     return (is_heaped * ranked[(absent / 2 * len(ranked)).astype(int), np.arange(len(absent))]).astype(np.float32)
 
 
@@ -53,11 +54,11 @@ def surroundings(counts: np.ndarray, places: np.ndarray, pitch: float | None) ->
     return (1 - _FAR_SHARE) * near + _FAR_SHARE * far
 
 
-def leak_of(counts: np.ndarray, around: np.ndarray) -> np.ndarray:
+def leak_of(counts: np.ndarray, around: np.ndarray, n_cells: float) -> np.ndarray:
     """The share of its surroundings' RNA that a spot picks up. A type's own floor is the leak and more, so this is the
     median of those, with the types weighted by their counts."""
     shares = shares_of(counts)
-    floors, weights = floor_of(counts / around.clip(1e-9), shares), shares.mean(axis=0) + 1e-9
+    floors, weights = floor_of(counts / around.clip(1e-9), n_cells, shares), shares.mean(axis=0) + 1e-9
     return np.asarray(np.quantile(floors, 0.5, weights=weights, method="inverted_cdf"), np.float32)
 
 
