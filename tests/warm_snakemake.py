@@ -49,7 +49,7 @@ def _main(arguments, folder, console, environment):
     output = os.open(console, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
     for stream in (sys.stdout, sys.stderr):
         os.dup2(output, stream.fileno())
-    PythonScript.execute_script, execution.forking_scripts = _fork_script, nullcontext
+    PythonScript.execute_script, execution.forking_scripts = _fork_script, lambda *_, **__: nullcontext()
     sys.argv = ["snakemake", *arguments]
     main(arguments)
 

@@ -77,7 +77,8 @@ def test_our_own_list_of_spots_can_be_excluded(path):
     write_csv(path, pd.DataFrame({"section": ["+Tam1"], "barcode": ["-3_4"]}))
     exclusions = Exclusions(str(path))
     exclusions.check_sections(["+Tam1"])
-    assert exclusions.listed("+Tam1", pd.Series(["-3_4", "2_2"]), suffix="-1").tolist() == [True, False]
+    listed, warnings = exclusions.listed("+Tam1", pd.Series(["-3_4", "2_2"]), suffix="-1")
+    assert (listed.tolist(), warnings) == ([True, False], [])
 
 
 @pytest.mark.parametrize("types", [["B", "T"], ["=cmd()", "+Tam"], ["B, naive", "@T"]])

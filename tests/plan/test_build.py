@@ -41,7 +41,9 @@ def test_the_plan_in_words_and_the_selection_on_disk(plan, tmp_path):
     words = describe(made)
     assert "100 spots in 2 sections, and 3 cell types from" in words
     assert words.splitlines()[0].endswith("signatures.csv.")
-    assert "Each chunk is fitted twice" in words
+    assert "One job first learns the parameters that all chunks share" in words
+    twice = plan(chunking={"max_spots": 34}, mapping={"priors": "cell2location"})[0]
+    assert "Each chunk is fitted twice" in describe(twice)
     assert "Chunk 3: 33 spots, about" in words
     assert selection.spots["chunk"][:12].value_counts().tolist() == [4, 4, 4]
     pd.testing.assert_frame_equal(Selection.load(tmp_path / "selection.npz").spots, selection.spots)

@@ -25,6 +25,7 @@ ARCHIVES = {"0.1.0": "project.tar.xz", "0.2.0": "project-0.2.0.tar.xz"}
 # With all beneath them. Both projects get today's default model, which has other parameters than theirs had.
 RETIRED = {
     "plan.json": {"/respells_genes"},
+    "qc.json": {"/unexplained"},  # `unknown_types` has taken its place
     "atlas.h5ad": {"uns/spotatlas/config/cluster", "uns/spotatlas/models/0/sites", "uns/spotatlas/self_test/noise_"},
 }
 

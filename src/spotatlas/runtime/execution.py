@@ -64,7 +64,8 @@ def adapt_execution(workflow: Any, requests: Requests) -> None:
             if workflow.is_main_process and name != "dryrun":
                 executor_plugin = _begin_run(stack, workflow, requests, executor_plugin)
                 if name == "local" and sys.platform == "linux":  # macOS's own libraries do not survive a fork
-                    stack.enter_context(forking_scripts(workflow))
+                    needs_torch = requests.settings.mapping.priors != "tuned"
+                    stack.enter_context(forking_scripts(workflow, needs_torch=needs_torch))
             return execute(executor_plugin=executor_plugin, **arguments)
 
     workflow.execute = adapted

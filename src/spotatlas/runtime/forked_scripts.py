@@ -23,12 +23,12 @@ from unittest.mock import patch
 from threadpoolctl import threadpool_limits
 
 _FOR_EVERY_JOB = "snakemake.iocontainers", "snakemake.logging", "spotatlas.runtime.jobs", "spotatlas.plan.build"
-_FOR_AN_ATLAS = "numba", "torch", "anndata", "spotatlas.runtime.in_process"  # imported while no job waits
+_FOR_AN_ATLAS = "numba", "anndata", "spotatlas.runtime.in_process"  # imported while no job waits
 _THREADS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 
 
 @contextmanager
-def forking_scripts(workflow: Any) -> Iterator[None]:
+def forking_scripts(workflow: Any, *, needs_torch: bool) -> Iterator[None]:
     """Only for scripts of ours that run in this environment."""
     from snakemake.benchmark import benchmarked
     from snakemake.script import PythonScript
@@ -43,7 +43,8 @@ def forking_scripts(workflow: Any) -> Iterator[None]:
             return execute(script, file, edit)
         with starting:
             if not servers:
-                later = _FOR_AN_ATLAS if any(job.name == "merge" for job in workflow.dag.needrun_jobs()) else ()
+                makes_atlas = any(job.name == "merge" for job in workflow.dag.needrun_jobs())
+                later = [*_FOR_AN_ATLAS, *["torch"] * needs_torch] if makes_atlas else []
                 servers.append(subprocess.Popen([sys.executable, "-P", "-m", __name__, *later], stdin=served))
                 served.close()
         answers, answering = os.pipe()
