@@ -8,7 +8,7 @@ from spotatlas.model.known_mixtures import known_mixtures
 from spotatlas.model.tuned.likelihood import shares_of
 from spotatlas.model.tuned.read_out import FittedSpots, ReadOut
 from spotatlas.model.tuned.simulation import FOLDS, Recipe, Simulator
-from spotatlas.model.tuned.stray import floor_of, without_floor
+from spotatlas.model.tuned.stray import floor_of, sureness, without_floor
 
 _TISSUES, _MOST_SPOTS, _LEAST_SPOTS, _SIMULATED_COUNTS = 20, 4000, 1600, 2e7
 _FEW_CELLS, _MANY_CELLS = 8, 30  # a spot of more cells than that is as good as a smooth mixture
@@ -62,7 +62,8 @@ def train_read_out(
     network = ReadOut.train(
         spots, truth.astype(np.float32), _disputed(truth, simulator.type_profiles, spread, rng), rng
     )
-    return replace(network, trust=np.asarray(network.trust / (1 + spread**2)))  # a far reference simulates less well
+    likeness = sureness(len(signal)) / (1 + spread**2)  # few spots, or a far reference, simulate less well
+    return replace(network, trust=np.asarray(network.trust * likeness, np.float32))
 
 
 def self_test_spots(simulator: Simulator, depth: float, cells_per_spot: float, seed: int) -> dict[str, np.ndarray]:

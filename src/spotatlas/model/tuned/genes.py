@@ -11,7 +11,7 @@ DISPERSION, FLOOR = 0.08, 0.02
 RIBOSOMAL = r"RP[LS]P?\d+[A-Z]?"  # they rise and fall together between studies, so their errors do not average out
 _LEAST_GENES, _VARIABLE_GENES = 1500, 400
 _COUNTS_TIMES_MISFIT = 30  # counting noise matches the reference's own error at this many counts over its square
-_LARGEST_MISFIT = 0.25
+_LARGEST_MISFIT, _LARGEST_LOG_FACTOR = 0.25, 2
 _PULL_PER_SPOT = 0.03  # counts with which a gene's factor is drawn towards 1, as it trades off against a type's level
 _ROUNDS_PER_STEP = 3
 _PLAIN_STEPS, _CLOSE_MISFIT, _MOST_MOMENTUM, _CLOSE_STIFFNESS = 4, 0.14, 0.9, 0.1
@@ -83,10 +83,22 @@ class TissueFit(NamedTuple):
 
     def platform_spread(self) -> float:
         """The standard deviation of the log of the genes' factors: how far the assay is from the reference's."""
+        logs, weights = self._log_factors()
+        return float(np.sqrt(np.average(logs**2, weights=weights)))
+
+    def is_trusted(self) -> np.ndarray:
+        """A gene that the tissue has far more of than its types should give is mostly of cells that the reference
+        lacks. Its counts would go to whichever type has a trace of it. A panel has no genes to spare."""
+        assert self.tally is not None
+        known, free = (each.sum(axis=0) for each in np.split(self.tally.observed, [len(self.known)]))
+        return (self._log_factors()[0] < _LARGEST_LOG_FACTOR) | (free > known) | (len(known) < _LEAST_GENES)
+
+    def _log_factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """About their mean, and how well each is measured."""
         assert self.tally is not None
         counts = self.tally.observed[: len(self.known)].sum(axis=0)
         logs, weights = np.log(self.platform), counts / (counts + 50) + 1e-9
-        return float(np.sqrt(np.average((logs - np.average(logs, weights=weights)) ** 2, weights=weights)))
+        return logs - np.average(logs, weights=weights), weights
 
 
 def fit_platform(start: TissueFit, spots: Spots, owner: np.ndarray, n_steps: int) -> tuple[TissueFit, list[float]]:

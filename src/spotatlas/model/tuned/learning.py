@@ -75,7 +75,8 @@ def fit_components(sample: Sample, hold: Hold) -> Components:
     genes = first_genes(ranked, counts)
     fit, owners, misfits = _fit_tissue(counts[:, genes], states, signatures, genes, sample.max_steps, hold)
     worth_fitting = np.union1d(genes, enough_genes(ranked, counts, fit.misfit(states.owner)))
-    return Components(states, _widened(fit, genes, counts, states, hold), owners, worth_fitting, misfits)
+    whole = _widened(fit, genes, counts, states, hold)
+    return Components(states, whole, owners, worth_fitting[_narrowed(whole, worth_fitting).is_trusted()], misfits)
 
 
 def learn(sample: Sample, hold: Hold) -> Learnt:

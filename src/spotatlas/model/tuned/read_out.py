@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, softmax
 
-LOWER_LEVEL, UPPER_LEVEL = 0.04, 0.97  # a little wider than 90%, as no simulation has all that is wrong in a tissue
+LOWER_LEVEL, UPPER_LEVEL = 0.04, 0.975  # a little wider than 90%, as no simulation has all that is wrong in a tissue
 _HIDDEN, _CONTEXTS, _OWN_FEATURES = 24, 2, 6
 _STEPS, _VALUES_PER_STEP, _LEAST_SPOTS_PER_STEP = 600, 2000, 32
 _PEAK_RATE, _DECAY = 0.02, 1.5

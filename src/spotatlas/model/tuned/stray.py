@@ -16,19 +16,23 @@ _LEAST_SPOTS = 50
 _REACH, _FAR_SHARE, _LARGEST_GRID = 4, 0.5, 256  # leaked RNA travels some 4 spots, or half of it anywhere
 
 
+def sureness(n_spots: int) -> float:
+    """The weight of what so many spots say of the whole tissue."""
+    return max(0, 1 - (_LEAST_SPOTS / n_spots) ** 2)
+
+
 def floor_of(values: np.ndarray, n_cells: float, shares: np.ndarray | None = None) -> np.ndarray:
     """For each type, the median of `values` in the spots from which it must be absent.
 
     A floor shows as a heap at the low end. A type whose values are symmetric is really everywhere, and has none.
     `n_cells` is the least that a spot is known to hold.
     """
-    if len(values) < _LEAST_SPOTS:
-        return np.zeros(values.shape[1], np.float32)
     ranked = np.sort(values, axis=0)
     low, middle, high = ranked[(np.array([0.1, 0.5, 0.98]) * len(ranked)).astype(int)]
     is_heaped = np.clip(2 * (1 - (middle - low) / (high - low + 1e-9) / _SYMMETRIC), 0, 1)
     absent = (1 - (values if shares is None else shares).mean(axis=0)) ** max(_CELLS_TOUCHED, n_cells)
-    return (is_heaped * ranked[(absent / 2 * len(ranked)).astype(int), np.arange(len(absent))]).astype(np.float32)
+    medians = ranked[(absent / 2 * len(ranked)).astype(int), np.arange(len(absent))]
+    return (sureness(len(values)) * is_heaped * medians).astype(np.float32)
 
 
 def without_floor(shares: np.ndarray, floor: np.ndarray) -> np.ndarray:
