@@ -16,13 +16,14 @@ def test_the_tutorial_leads_from_the_files_to_its_figure_and_its_finding(tmp_pat
     if downloaded := os.environ.get("TUTORIAL_DATA"):
         shutil.copytree(Path(downloaded).expanduser(), tmp_path / "data")
     monkeypatch.chdir(tmp_path)
+    names = {}
     for language, text in blocks(TUTORIAL):
         if language == "sh":
             monkeypatch.chdir(shell(f"{text}pwd", Path.cwd()).splitlines()[-1])
         elif language == "yaml":
             Path("config/config.yaml").write_text(text)
         elif language == "python":
-            exec(text, {})
+            exec(text, names)
 
     print(f"\nThe project is {Path.cwd()}. Its figure.png is the page's tutorial.png.")
     assert Path("figure.png").stat().st_size > 20_000
@@ -49,7 +50,8 @@ def check_what_the_page_quotes(page):
         assert found.loc[name, "difference"] == pytest.approx(float(difference), abs=0.01)
 
     trends = pd.read_csv("results/tables/distance_trends.csv").query("p_adjusted < 0.05")
-    assert trends.set_index(["cell_type", "stretch"]).loc[("Cancer Epithelial", "across"), "log2_relative_change"] < 0
+    falling = trends.query("stretch == 'across' and log2_relative_change < 0")["cell_type"]
+    assert {"Cancer Epithelial", "unknown_1"} <= set(falling)
 
     unknown = pd.read_csv("results/tables/unknown_types.csv").set_index("name").loc["unknown_1"]
     share, genes = re.search(r"(\d+)% of the RNA .* marked by ([^|]+) \|", page).groups()
