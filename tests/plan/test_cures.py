@@ -231,6 +231,40 @@ def store_with_several_tables(config):
     return r"Give one as the path, as (\S+)\.", lambda found: set_key(config, "reference.path", found[1])
 
 
+@case
+def too_little_memory(config):
+    set_key(config, "chunking.memory_gb", 0.1)
+    return r"smallest needs (\S+) GiB.* Raise (\S+),", lambda found: set_key(config, found[2], found[1])
+
+
+@case
+def chunks_of_too_few_spots(config):
+    save(as_anndata(SLIDES["B"]), "b.h5ad")
+    sheet("a.h5ad", "b.h5ad")
+    set_key(config, "chunking.max_spots", 1)
+    return r"(chunking\.\w+) is 1, .* Raise it to at least (\d+)", setting(config)
+
+
+@case
+def misspelt_column_of_nuclei(config):
+    section = as_anndata(SLIDE)
+    section.obs["counted"] = 5
+    save(section, "a.h5ad")
+    set_key(config, "nuclei.column", "countde")
+    return r"has the (\S+) 'countde'\. Did you mean '(\w+)'", setting(config)
+
+
+@case
+def nuclei_without_an_image(config):
+    section = as_anndata(SLIDE)
+    section.uns.clear()
+    save(section, "a.h5ad")
+    config |= {"nuclei": {"from_image": True}, "mapping": {"device": "cpu"}}
+    return r"give the section's (\w+) there", lambda found: Path("sheet.csv").write_text(
+        f"section,path,{found[1]}\nA,a.h5ad,8"
+    )
+
+
 @pytest.mark.filterwarnings("ignore:Observation names are not unique")
 @pytest.mark.parametrize("spoil", CASES, ids=lambda spoil: spoil.__name__)
 def test_following_the_cure_gives_a_plan(tmp_path, monkeypatch, spoil):

@@ -44,9 +44,10 @@ def fewest_chunks(whole: Shape, *, assay: str, budget: Budget, engine: str, max_
         )
     n_chunks = least + bisect_left(range(least, most + 1), True, key=lambda n: gib(n) <= budget.gib)
     if n_chunks > most:
+        smallest, all_in_one = (math.ceil(100 * gib(n)) / 100 for n in (most, 1))  # up, so that either is enough
         raise UserError(
             f"config/config.yaml: no chunk of assay '{assay}' fits in {budget.gib:g} GiB ({budget.source}). Even the "
-            f"smallest needs {gib(most):.2f} GiB for its {whole.sections} sections x {whole.genes:,} genes, and one "
-            f"chunk for all needs {gib(1):.2f}. Raise chunking.memory_gb, use a larger device, or keep fewer genes."
+            f"smallest needs {smallest:.2f} GiB for its {whole.sections} sections x {whole.genes:,} genes, and one "
+            f"chunk for all needs {all_in_one:.2f}. Raise chunking.memory_gb, use a larger device, or keep fewer genes."
         )
     return n_chunks
