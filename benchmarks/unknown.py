@@ -19,7 +19,7 @@ from spotatlas.model.tuned.likelihood import shares_of
 RESULTS = FOLDER / "results/unknown"
 CANCER = "Cancer Epithelial"
 MISSING = {"blood_with_progenitors": "CD34", "colon_without_mast": "Mast", "visium_breast_xenium": CANCER}
-LEFT_OUT_OF = ("colon", "blood", "merfish_hypothalamus_same_platform")
+LEFT_OUT_OF = ("colon", "blood", "pancreas_pseudo_spots", "merfish_hypothalamus_same_platform")
 FOUND_AT_R = 0.5
 
 
@@ -85,10 +85,9 @@ def left_out() -> None:
     print(table.round(3).to_string())
     for by in (pd.cut(table["share"], [0, 0.02, 0.05, 0.15, 1]), pd.cut(table["likeness"], [0, 0.85, 0.92, 1])):
         print(table.groupby(by, observed=True)["found"].agg(["sum", "size"]))
-    clear = table["found"][(table["share"] >= 0.05) & ~table["confused"]]
-    print(
-        f"Of the types with 5% of the tissue that are confused with no other, {clear.sum()} of {len(clear)} are found"
-    )
+    clear = table[(table["share"] >= 0.05) & ~table["confused"]]
+    print("Of the types with 5% of the tissue that the self-test confuses with no other:")
+    print(clear.groupby("set")["found"].agg(["sum", "size"]))
 
 
 def breast() -> None:
@@ -106,7 +105,14 @@ def breast() -> None:
 
 def pancreas() -> None:
     atlas, _ = examined(truth.data_set("st_pancreatic_cancer", FOLDER), cells_per_spot=30)
-    print(f"Pancreas:\n{atlas.uns['spotatlas']['unknown_types'].to_string()}")
+    stored = atlas.uns["spotatlas"]
+    print(f"Pancreas:\n{stored['unknown_types'].to_string()}")
+    model, unknown = stored["models"]["0"], atlas.obsm["unknown"]
+    levels = pd.DataFrame(model["tuned"]["profiles"][len(stored["cell_types"]) :], unknown.columns, model["genes"])
+    spots = ad.read_h5ad(truth.data_set("st_pancreatic_cancer", FOLDER) / "spatial.h5ad")[atlas.obs["barcode"]]
+    for gene in ("COL1A1", "DCN"):
+        shares = levels[gene] * (atlas.obs["mapped_counts"] @ unknown) / spots[:, gene].X.sum()
+        print(f"  The populations' shares of the counts of {gene}: {shares.round(2).to_dict()}")
 
 
 def main() -> None:

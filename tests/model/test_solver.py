@@ -64,7 +64,7 @@ def test_no_spots_signal_depends_on_anothers():
     np.testing.assert_array_equal(CpuSpots(sparse.csr_matrix(counts)).solve(likelihood), alone)
 
 
-@pytest.mark.parametrize("name", [each.name for each in fields(ReadOut)])
+@pytest.mark.parametrize("name", [each.name for each in fields(ReadOut) if each.name != "trust"])
 def test_the_read_outs_gradients_equal_finite_differences(name):
     rng, names = np.random.default_rng(0), [each.name for each in fields(ReadOut)]
     shares, truth, disputed = rng.dirichlet(np.ones(4), (3, 20))

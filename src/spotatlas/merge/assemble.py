@@ -131,7 +131,8 @@ def _unknown_types(planned: PlannedAtlas, estimates: Estimates) -> pd.DataFrame:
         if model.tuned and not model.training.is_extension:
             own = estimates.unknown[(planned.selection.spots["assay"] == model.assay).to_numpy()]
             shares = own[:, model.tuned["populations"]].sum(axis=0, dtype=float) / max(1, len(own))
-            tables.append(describe_unknown(model.tuned["profiles"], planned.signatures.loc[model.genes], shares))
+            found = model.tuned["profiles"], model.tuned["nearest_types"]
+            tables.append(describe_unknown(*found, planned.signatures.loc[model.genes], shares))
     return named(tables)
 
 

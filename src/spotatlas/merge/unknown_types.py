@@ -11,7 +11,9 @@ from spotatlas.model.tuned.likelihood import shares_of
 _GENES = 12
 
 
-def describe_unknown(profiles: np.ndarray, signatures: pd.DataFrame, shares: np.ndarray) -> pd.DataFrame:
+def describe_unknown(
+    profiles: np.ndarray, nearest_types: np.ndarray, signatures: pd.DataFrame, shares: np.ndarray
+) -> pd.DataFrame:
     """A row for each, still without its name.
 
     `profiles` has the types and then the populations, as the tissue has them, and `signatures` has the same genes.
@@ -23,9 +25,9 @@ def describe_unknown(profiles: np.ndarray, signatures: pd.DataFrame, shares: np.
         {
             "share": float(share),
             "genes": ", ".join(symbols[np.argsort(-np.sqrt(own) * np.log((own + 1e-5) / (rivals + 1e-5)))[:_GENES]]),
-            "nearest_type": signatures.columns[(np.sqrt(profiles[:n_types]) @ np.sqrt(own)).argmax()],
+            "nearest_type": signatures.columns[nearest],
         }
-        for own, share in zip(profiles[n_types:], shares, strict=True)
+        for own, nearest, share in zip(profiles[n_types:], nearest_types, shares, strict=True)
     ]
     return pd.DataFrame(rows, columns=UNKNOWN_COLUMNS[1:])
 

@@ -110,14 +110,13 @@ def fit_platform(start: TissueFit, spots: Spots, owner: np.ndarray, n_steps: int
     """
     ahead, fit, chi_squares, closeness = start, start, [], 0.0
     for step in range(n_steps):
-        last, fit = (
-            fit,
-            ahead.stepped(spots, rounds=_ROUNDS_PER_STEP if step else 2, stiffness=_CLOSE_STIFFNESS * closeness),
-        )
-        assert fit.tally is not None and fit.signal is not None
+        last = fit
+        fit = ahead.stepped(spots, rounds=_ROUNDS_PER_STEP if step else 2, stiffness=_CLOSE_STIFFNESS * closeness)
+        assert fit.tally is not None
+        assert fit.signal is not None
         chi_squares.append(fit.tally.misfit)
         ahead = fit
-        if step >= _PLAIN_STEPS:
+        if step >= _PLAIN_STEPS and last.signal is not None:
             closeness = fit.closeness(owner)
             momentum = np.float32(min(closeness, _MOST_MOMENTUM))
             ahead = fit._replace(

@@ -8,11 +8,11 @@ from scipy import sparse
 from spotatlas.model.tuned.calibration import train_read_out
 from spotatlas.model.tuned.cell_numbers import cells_drawn
 from spotatlas.model.tuned.genes import TissueFit, by_information, enough_genes, first_genes, fit_platform
-from spotatlas.model.tuned.likelihood import Hold, shares_of, sums_along
+from spotatlas.model.tuned.likelihood import Hold, Spots, shares_of, sums_along
 from spotatlas.model.tuned.parameters import SpotModel, TunedModel
 from spotatlas.model.tuned.simulation import Simulator
 from spotatlas.model.tuned.states import States
-from spotatlas.model.tuned.unknown import judge, with_candidates
+from spotatlas.model.tuned.unknown import Candidates, judge, with_candidates
 
 STEPS = 24
 _SETTLING_STEPS, _WIDENING_STEPS = 8, 3
@@ -40,6 +40,7 @@ class Components:
     states: States
     whole: TissueFit  # with all the assay's genes
     owners: np.ndarray
+    nearest_types: np.ndarray  # for each population, the type that would otherwise get most of it
     genes: np.ndarray  # those that are worth fitting
     misfits: list[float]  # after each step
 
@@ -73,10 +74,20 @@ def fit_components(sample: Sample, hold: Hold) -> Components:
     states = States.find(signatures, sample.cells, sample.cell_type)
     ranked = by_information(signatures, counts, sample.is_usable)
     genes = first_genes(ranked, counts)
-    fit, owners, misfits = _fit_tissue(counts[:, genes], states, signatures, genes, sample.max_steps, hold)
+    narrow, no_free = counts[:, genes], np.empty((0, len(genes)), np.float32)
+    spots, factors = hold(narrow), np.ones(len(genes), np.float32)
+    start = TissueFit(states.profiles[:, genes], factors, no_free, shares_of(sums_along(narrow, 0)))
+    fit, misfits = fit_platform(start, spots, states.owner, min(STEPS, sample.max_steps or STEPS))
+
+    owners, nearest = np.eye(len(signatures))[states.owner], np.empty(0, int)
+    if (wider := with_candidates(spots, narrow, start)).signal is not None:
+        found = judge(wider, fit, states.owner, signatures[:, genes], hold)
+        fit, owners = _with_unknown(fit, wider, found, owners, spots)
+        nearest = (found.unknown.T @ found.taken_for).argmax(axis=1)
     worth_fitting = np.union1d(genes, enough_genes(ranked, counts, fit.misfit(states.owner)))
     whole = _widened(fit, genes, counts, states, hold)
-    return Components(states, whole, owners, worth_fitting[_narrowed(whole, worth_fitting).is_trusted()], misfits)
+    trusted = worth_fitting[_narrowed(whole, worth_fitting).is_trusted()]
+    return Components(states, whole, owners, nearest, trusted, misfits)
 
 
 def learn(sample: Sample, hold: Hold) -> Learnt:
@@ -101,41 +112,28 @@ def learn(sample: Sample, hold: Hold) -> Learnt:
     drawn = fit.closeness(found.states.owner) * cells_drawn(spot_model.fitted_spots(signal @ spot_model.owners).shares)
     read_out = train_read_out(simulator, signal, sample.cells_per_spot, drawn, np.random.default_rng([sample.seed, 24]))
     profiles = found.profiles
-    fitted_share = profiles[:, genes].sum(axis=1).clip(1e-6)
-    model = TunedModel(spot_model, read_out, found.whole.platform, profiles, fitted_share, np.asarray(drawn))
+    described = profiles, profiles[:, genes].sum(axis=1).clip(1e-6), found.nearest_types
+    model = TunedModel(spot_model, read_out, found.whole.platform, *described, np.asarray(drawn))
     return Learnt(model, simulator, found.misfits, float(np.median(signal.sum(axis=1))))
 
 
-def _fit_tissue(
-    counts: sparse.csr_matrix,
-    states: States,
-    signatures: np.ndarray,
-    genes: np.ndarray,
-    max_steps: int | None,
-    hold: Hold,
-) -> tuple[TissueFit, np.ndarray, list[float]]:
-    """The fit, whose counts each of its components has, and the misfit after each step."""
-    spots, n_types = hold(counts), len(signatures)
-    no_free = np.empty((0, len(genes)), np.float32)
-    start = TissueFit(
-        states.profiles[:, genes], np.ones(len(genes), np.float32), no_free, shares_of(sums_along(counts, 0))
-    )
-    plain, misfits = fit_platform(start, spots, states.owner, min(STEPS, max_steps or STEPS))
-    owners, wider = np.eye(n_types)[states.owner], with_candidates(spots, counts, start)
-    if wider.signal is None:
-        return plain, owners, misfits
-    found = judge(wider, plain, states.owner, signatures[:, genes], hold)
+def _with_unknown(
+    plain: TissueFit, wider: TissueFit, found: Candidates, owners: np.ndarray, spots: Spots
+) -> tuple[TissueFit, np.ndarray]:
+    """The fit with what was found of `wider`'s free components, and whose counts each of its components has."""
+    assert wider.signal is not None
+    n_types = owners.shape[1]
     owners = np.pad(owners, ((0, 0), (0, found.unknown.shape[1])))
     if found.matters.any():
         signal = wider.signal[:, np.append(np.ones(len(owners), bool), found.matters)]
         wider = wider._replace(free=wider.free[found.matters], signal=signal.clip(1e-3 * signal.mean()))
         for _ in range(_SETTLING_STEPS):
             wider = wider.stepped(spots)
-        return wider, np.vstack([owners, np.hstack([found.types, found.unknown])[found.matters]]), misfits
+        return wider, np.vstack([owners, np.hstack([found.types, found.unknown])[found.matters]])
     # Known types account for most of each population, so they keep their fit, and only what is novel is set apart.
     novel = plain._replace(free=shares_of(found.unknown.T @ found.novelty).astype(np.float32), signal=None)
     novel = novel._replace(signal=spots.solve(novel.likelihood())) if len(novel.free) else plain
-    return novel, np.vstack([owners, np.eye(owners.shape[1])[n_types:]]), misfits
+    return novel, np.vstack([owners, np.eye(owners.shape[1])[n_types:]])
 
 
 def _widened(fit: TissueFit, genes: np.ndarray, counts: sparse.csr_matrix, states: States, hold: Hold) -> TissueFit:

@@ -37,6 +37,7 @@ class TunedModel:
     platform: np.ndarray  # each gene's factor. This and the next have all the assay's genes
     profiles: np.ndarray  # of the types and then the unknown populations, as this tissue has them, each summing to 1
     fitted_share: np.ndarray  # of each of those, in the fitted genes
+    nearest_types: np.ndarray  # for each population, the type that would otherwise get most of it
     least_cells: np.ndarray  # that a spot's shares show it to hold
 
     def rates(self) -> np.ndarray:
@@ -55,5 +56,5 @@ class TunedModel:
         return cls(
             SpotModel(arrays["genes"], likelihood, arrays["owners"], arrays["counts_per_cell"]),
             ReadOut(*(arrays[each.name] for each in fields(ReadOut))),
-            *(arrays[name] for name in ("platform", "profiles", "fitted_share", "least_cells")),
+            *(arrays[name] for name in ("platform", "profiles", "fitted_share", "nearest_types", "least_cells")),
         )

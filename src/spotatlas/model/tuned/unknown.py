@@ -22,6 +22,8 @@ _MARKERS, _LEAST_MARKERS = 25, 3
 _MARKERS_OF_A_STATE = 0.55  # the level, over the expected one, that a type's markers reach in any state of it
 _LEAST_FOREIGN, _WHOLLY_FOREIGN = 0.2, 0.6  # shares of a component that are no known type's; docs/reference.md has data
 _MOSTLY = 0.6
+_OWN_FOLD, _CHANCE_GENES, _FOREIGN_PER_OWN_GENE, _USUAL_SPREAD = 3, 2, 0.15, 0.5
+_SLACK_COUNTS = 3
 _LEAST_PEAK, _PEAK_SPOTS = 0.4, 0.01  # cells make up much of some spots, which an artefact of the assay does not
 _SAME_POPULATION = 0.5  # the cosine between what is novel in two components
 
@@ -33,6 +35,7 @@ class Candidates(NamedTuple):
     unknown: np.ndarray  # x populations: the same for the unknown populations
     matters: np.ndarray  # it is partly unknown, and some component is mostly so
     novelty: np.ndarray  # x genes: what no mixture of known types could give
+    taken_for: np.ndarray  # x types: the shares of its counts that each would get, were it not set apart
 
 
 def with_candidates(spots: Spots, counts: sparse.csr_matrix, start: TissueFit) -> TissueFit:
@@ -74,11 +77,15 @@ def judge(fit: TissueFit, plain: TissueFit, owner: np.ndarray, signatures: np.nd
     signal = hold(sparse.csr_matrix(whole * 5000)).solve(likelihood, rounds=60)
     mimicry = shares_of(signal @ likelihood.profiles) + 1e-7
     taken = shares_of(signal * likelihood.profiles.sum(axis=1)) @ by_type
-    levels = np.column_stack([_marker_level(whole / mimicry, own) for own in _markers(signatures, fit.bulk)])
+    # A component picks its own spots, so one of few counts strays far further than their Poisson noise.
+    evidence = counts[:, len(owner) :].sum(axis=0)[:, None].clip(1)
+    slack = _SLACK_COUNTS / evidence
+    ratios, noise = (whole + slack) / (mimicry + slack), np.sqrt(whole / evidence)
+    levels = np.column_stack([_marker_level(ratios, own) for own in _markers(signatures, fit.bulk)])
     trust = np.minimum(levels / _MARKERS_OF_A_STATE, 1) ** 2
-    noise = np.sqrt(whole / counts[:, len(owner) :].sum(axis=0)[:, None].clip(1))
-    novelty = (whole - 2 * mimicry - noise).clip(0)
+    novelty = (whole - 2 * mimicry - noise - slack).clip(0)
     foreign = (taken * (1 - trust)).sum(axis=1) + novelty.sum(axis=1)
+    foreign = np.maximum(foreign, _foreign_by_own_genes(whole - 2 * noise - slack, plain))
 
     shares = shares_of(counts)[:, len(owner) :]
     is_cells = np.quantile(shares, 1 - _PEAK_SPOTS, axis=0) >= _LEAST_PEAK
@@ -92,7 +99,16 @@ def judge(fit: TissueFit, plain: TissueFit, owner: np.ndarray, signatures: np.nd
         populations[:, np.argsort(-shares.mean(axis=0) @ populations)],
         (unknown > 0) & (unknown > _MOSTLY).any(),
         novelty + 1e-6 * whole,
+        taken,
     )
+
+
+def _foreign_by_own_genes(profiles: np.ndarray, plain: TissueFit) -> np.ndarray:
+    """A type has genes of its own, which no state of the reference comes near. They are judged without the genes'
+    factors, which would hide them. The further the assay is from the reference, the more such genes chance gives."""
+    spread = plain.platform_spread()
+    n_own = (profiles > _OWN_FOLD * np.exp(2 * spread) * (shares_of(plain.known).max(axis=0) + 1e-6)).sum(axis=1)
+    return _FOREIGN_PER_OWN_GENE * (n_own - _CHANCE_GENES) / max(1, (spread / _USUAL_SPREAD) ** 2)
 
 
 def _with_companions(profiles: np.ndarray, shares: np.ndarray, by_type: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ def unknown_populations(planned: PlannedAtlas, atlas: AtlasFile, held_out: list[
         found = fit_components(replace(sample_of(planned, spots, held_out), max_steps=None), CpuSpots)
         signatures = planned.signatures.loc[planned.selection.genes[assay]]
         shares = shares_of(found.counts_by_owner()).mean(axis=0)[signatures.shape[1] :]
-        tables.append(describe_unknown(found.profiles, signatures, shares))
+        tables.append(describe_unknown(found.profiles, found.nearest_types, signatures, shares))
     return named(tables).assign(section="")
 
 
