@@ -88,6 +88,7 @@ def areas_of(shares: pd.DataFrame, populations: Populations | None = None) -> Ar
     """Sections of one spot each and of equal depth, from a table of sections x populations."""
     sections = {name: slice(number, number + 1) for number, name in enumerate(shares.index)}
     spots = SimpleNamespace(sections=sections, shares=shares.to_numpy(), depth=np.ones(len(shares)))
+    spots.thinner = SimpleNamespace(ignored={})
     spots.populations = populations or Populations(list(shares.columns))
     return Areas(spots)
 
@@ -227,7 +228,9 @@ class Study:
         depth = np.concatenate([own.sum(axis=1).A1 for own in counts.values()]).astype(float)
         solver, columns = LeastSquares(profiles, cells.mean(axis=0), depth.mean()), np.arange(self.n_genes)
         if self.treated_depth:
-            signal = np.vstack([posterior_signal(own, profiles, solver.solve(own)) for own in counts.values()])
+            signal = np.vstack(
+                [posterior_signal(own, profiles, solver.solve(own, columns >= 0)) for own in counts.values()]
+            )
             cells = 8 * signal / signal.sum(axis=1, keepdims=True)
         else:
             blurred = cells * np.random.default_rng([self.seed, 4]).lognormal(0, 0.15, cells.shape) + 0.05

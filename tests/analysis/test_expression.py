@@ -87,6 +87,19 @@ def test_a_few_genes_that_were_filled_with_zeros_get_no_p_value(n_sections, reas
     assert set(untested["gene"][untested[0] == reason]) == set(filled)
 
 
+def test_nor_does_the_type_that_they_mark_seem_to_fall():
+    plain = Study(0, Layout(6, 6), n_types=8, treated_depth=1, type_folds=(1, 1, 1, 4))
+    kept = ~plain.levels.index.isin(plain.levels.iloc[:, 0].nlargest(8).index)
+    doses, study = plain.sheet["dose"], replace(plain)
+    vars(study)["counts"] = lambda: (
+        sparse.csr_matrix(own.toarray() * (kept | (dose == 0))) for own, dose in zip(plain.counts(), doses, strict=True)
+    )
+    unaware, table = (each.query("p_adjusted < 0.05") for each in (study.composition(), study.findings().comparisons))
+    assert "Type 01" in set(unaware["cell_type"])
+    assert list(table["cell_type"]) == ["Type 04"]
+    assert "leave out 8 genes" in table["note"].item()
+
+
 def test_an_unknown_populations_genes_are_not_credited_to_a_known_type():
     study = Study(0, n_genes=600, side=14, type_folds=(1, 1, 1, 1, 1, 60), rarest=0.1, gene_spread=0.05, n_unknown=1)
     blind = replace(study)

@@ -31,6 +31,11 @@ class Areas:
         self._halved: dict[int, np.ndarray] = {}
         self._solved: set[tuple[str, int]] = set()
 
+    @property
+    def n_ignored(self) -> int:
+        """How many of the fit's genes `thinned` does without."""
+        return max(map(len, self._spots.thinner.ignored.values()), default=0)
+
     def thinned(self, fractions: pd.Series) -> pd.DataFrame:
         """The shares of some areas, had each only a fraction of its counts.
 

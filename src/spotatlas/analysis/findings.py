@@ -12,7 +12,7 @@ from spotatlas.analysis.by_distance import Distances, by_distance
 from spotatlas.analysis.compare import compare, compare_within
 from spotatlas.analysis.contrasts import Contrast
 from spotatlas.analysis.design import StudyDesign
-from spotatlas.analysis.expression.differential import GeneResults, differential_expression
+from spotatlas.analysis.expression.differential import GeneResults, differential_expression, without_zero_genes
 from spotatlas.analysis.label_comparisons import LabelComparisons, compare_labels
 from spotatlas.analysis.label_markers import describe_labels
 from spotatlas.analysis.limits import LEAST_SPOTS
@@ -60,8 +60,9 @@ def run_statistics(
         The micrometres in a unit of each section's coordinates, if `analysis.distance_to` is set.
     """
     withheld, rate = _CIRCULAR if are_clusters else None, design.settings.false_discovery_rate
-    sections = Areas(spots)
-    depth = sections.table.set_index("section")["depth"]
+    depth = Areas(spots).table.set_index("section")["depth"]
+    genes = differential_expression(spots, design.testable, depth, rate, scratch)
+    spots = without_zero_genes(spots, design.testable, genes)
     parts = np.full(len(spots.depth), np.nan) if labels is None else labels.to_numpy()
     labelled = Areas(spots, parts, least_spots=LEAST_SPOTS)
     neighbours = Neighbours.measure(
@@ -79,12 +80,12 @@ def run_statistics(
 
     return Findings(
         design,
-        compare(sections, design),
+        compare(Areas(spots), design),
         describe_labels(spots, labels),
         compare_labels(labelled, design, withheld),
         compare_within(labelled, design, withheld),
         None if scales is None else by_distance(spots, labels, design, scales, withheld),
-        differential_expression(spots, design.testable, depth, rate, scratch),
+        genes,
         neighbours,
         # Sections that may share a donor must not add up as evidence.
         neighbours.over_donors(design.individuals * bool(design.settings.donor)),

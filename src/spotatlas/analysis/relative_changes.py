@@ -15,6 +15,7 @@ from spotatlas.analysis.limits import LEAST_DEPTH_RATIO
 from spotatlas.analysis.linear_fits import Effects, adjusted, fit_effects, weaker
 from spotatlas.analysis.populations import Populations
 from spotatlas.analysis.thinning import equalising_fractions
+from spotatlas.core.messages import counted
 
 COLUMNS = ["log2_relative_change", "relative_low", "relative_high", "is_reference"]
 FLOOR = 1e-4  # keeps the logarithm of an absent type from deciding a test
@@ -50,8 +51,15 @@ def relative_changes(
         return populations.table.assign(p_value=np.nan, note=reason)
     estimates, notes = [contrast.samples(areas.shares)], [contrast.left_out]
     if (fractions := equalising_fractions(contrast, areas.table["depth"], LEAST_DEPTH_RATIO)) is not None:
-        estimates.append(contrast.samples(areas.thinned(fractions)))
         notes.append(f"The depth differs {1 / fractions.min():.1f}-fold, so the tests are at equal depth.")
+    if areas.n_ignored:
+        fractions = pd.Series(1.0, contrast.used.index) if fractions is None else fractions
+        notes.append(
+            f"The tests leave out {counted(areas.n_ignored, 'gene')} of which some sections have no count. The shares "
+            "and plain folds do not, and are off if those genes were not measured there."
+        )
+    if fractions is not None:
+        estimates.append(contrast.samples(areas.thinned(fractions)))
 
     is_defining = np.array(populations.names) == defining
     is_circular = is_defining | (populations.members @ populations.members[is_defining].any(axis=0))

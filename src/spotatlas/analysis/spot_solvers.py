@@ -9,6 +9,7 @@ from scipy import sparse
 from spotatlas.atlas.expected_counts import rates_of
 from spotatlas.atlas.format import FittedModel
 from spotatlas.engine.direct.cpu import CpuSpots
+from spotatlas.model.tuned.likelihood import Likelihood
 from spotatlas.model.tuned.parameters import TunedModel
 
 _DISPERSION = 0.3  # keeps the few genes with most counts from deciding a spot
@@ -18,8 +19,8 @@ _SWEEPS = 40
 class SpotSolver(Protocol):
     sizes: np.ndarray  # the counts that a unit of each population's signal gives
 
-    def solve(self, counts: sparse.csr_matrix) -> np.ndarray:
-        """Spots x the types and then the unknown populations. A type's signal is proportional to its cells."""
+    def solve(self, counts: sparse.csr_matrix, is_used: np.ndarray) -> np.ndarray:
+        """Spots x the types and then the unknown populations, from the genes that are used."""
 
 
 def solver_of(model: FittedModel, signatures: pd.DataFrame, usual_signal: np.ndarray, depth: float) -> SpotSolver:
@@ -40,9 +41,11 @@ class TunedSolver:
         self._to_signal = spot_model.owners / units @ places
         self.sizes = units / model.fitted_share @ places
 
-    def solve(self, counts: sparse.csr_matrix) -> np.ndarray:
-        fitted = counts[:, self._model.genes]
-        return CpuSpots(fitted).solve(self._model.likelihood) @ self._to_signal * (fitted.getnnz(axis=1) > 0)[:, None]
+    def solve(self, counts: sparse.csr_matrix, is_used: np.ndarray) -> np.ndarray:
+        kept = is_used[self._model.genes]
+        likelihood = Likelihood(*(each[..., kept] for each in self._model.likelihood))
+        fitted = counts[:, self._model.genes[kept]]
+        return CpuSpots(fitted).solve(likelihood) @ self._to_signal * (fitted.getnnz(axis=1) > 0)[:, None]
 
 
 class LeastSquares:
@@ -53,13 +56,14 @@ class LeastSquares:
         usual = (usual_signal + usual_signal.mean()) @ profiles
         usual *= depth / usual.sum()
         self._weighted = (profiles / (usual + _DISPERSION * usual**2).clip(1e-12)).T.astype(np.float32, order="C")
-        self._gram = (profiles @ self._weighted).astype(np.float32)
-        self.sizes = profiles.sum(axis=1)
+        self._profiles, self.sizes = profiles.astype(np.float32), profiles.sum(axis=1)
 
-    def solve(self, counts: sparse.csr_matrix) -> np.ndarray:
-        """Spots x populations, by coordinate descent."""
-        scale = np.diag(self._gram).clip(1e-30)[:, None]
-        gram, targets = self._gram / scale, np.ascontiguousarray((counts.astype(np.float32) @ self._weighted).T / scale)
+    def solve(self, counts: sparse.csr_matrix, is_used: np.ndarray) -> np.ndarray:
+        """By coordinate descent."""
+        weighted = self._weighted * is_used[:, None]
+        gram = self._profiles @ weighted
+        scale = np.diag(gram).clip(1e-30)[:, None]
+        gram, targets = gram / scale, np.ascontiguousarray((counts.astype(np.float32) @ weighted).T / scale)
         signal = np.zeros_like(targets)
         for _ in range(_SWEEPS):
             for row, target, own in zip(gram, targets, signal, strict=True):

@@ -2,12 +2,12 @@
 
 Any estimate of a share depends on the depth: with fewer counts, rare types get more. So where the sides of a comparison
 differ in depth, the deeper one's counts are thinned, and both are solved again in one and the same way. Whatever bias
-that solver has, both sides then share it.
+that solver has, both sides then share it. The same is done without the genes that only one side has counts of.
 """
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Self
 
@@ -68,6 +68,7 @@ class Thinner:
     columns: Mapping[str, np.ndarray]  # where the solver's genes are among them
     solver: Callable[[str], SpotSolver]
     n_types: int  # any further populations of the solver are unknown ones
+    ignored: Mapping[str, np.ndarray] = field(default_factory=dict)  # the columns of genes that must not be used
 
     @classmethod
     def of(cls, atlas: AtlasFile, store: SectionStore, selection: Selection, signal: np.ndarray) -> Self:
@@ -101,7 +102,8 @@ class Thinner:
     def signal(self, section: str, fraction: float, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Spots x the solver's populations. A spot that is left without counts has none of any."""
         solver, columns = self.solver(section), self.columns[section]
-        return np.vstack([solver.solve(block[:, columns]) for block in self.counts(section, fraction, rows)])
+        is_used = ~np.isin(columns, self.ignored.get(section, []))
+        return np.vstack([solver.solve(block[:, columns], is_used) for block in self.counts(section, fraction, rows)])
 
     def shares(self, section: str, fraction: float, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The types' proportions and the unknown populations' shares of the RNA. NaN for a spot without counts."""

@@ -102,6 +102,8 @@ def _tests(answers: Mapping[str, Any], *, is_tuned: bool) -> Iterator[str]:
             "The enrichment of each pair of neighbours was compared between conditions over the same replicates, "
             f"against a {LEAST_ENRICHMENT}-fold change, both as measured and with all sections given one composition."
         )
+    if any(contrast["none_in_group"] or contrast["n_none_in_section"] for contrast in answers["genes"]):
+        yield "For the tests of shares, spots were solved without any gene that had no count in a group or a section."
     if tested or (design["has_donors"] and (answers["label_comparisons"] or answers["by_distance"])):
         yield (
             f"Where the sides of a comparison differed over {LEAST_DEPTH_RATIO}-fold in depth "

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ import pandas as pd
 
 from spotatlas.analysis.contrasts import KEYS, Contrast
 from spotatlas.analysis.expression.expression_file import ExpressionFile, estimate_sections
-from spotatlas.analysis.expression.gene_tests import REASONS, compare_type_genes
+from spotatlas.analysis.expression.gene_list import GeneList
+from spotatlas.analysis.expression.gene_tests import NONE_IN_GROUP, NONE_IN_SECTION, REASONS, compare_type_genes
 from spotatlas.analysis.linear_fits import FOR_POWER, join_adjusted
 from spotatlas.analysis.spots import Spots
 from spotatlas.analysis.thinning import confirmed
@@ -38,15 +40,36 @@ def differential_expression(
         return GeneResults(join_adjusted([], COLUMNS), untested)
 
     def test(chosen: list[Contrast], fractions: pd.Series | None = None) -> GeneResults:
-        sections = list(dict.fromkeys(name for contrast in chosen for name in contrast.used.index))
         with writing(scratch / "expression"), tempfile.TemporaryFile(dir=scratch) as kept, h5py.File(kept, "w") as file:
-            return compare_genes(estimate_sections(file, spots, sections, fractions), chosen)
+            return compare_genes(estimate_sections(file, spots, _sections_in(chosen), fractions), chosen)
 
     def thinned(contrast: Contrast, fractions: pd.Series) -> pd.DataFrame:
         return test([contrast], fractions).tested
 
     tested, untested = test(contrasts)
     return GeneResults(confirmed(tested, contrasts, depth, rate, thinned, ["cell_type", "gene"]), untested)
+
+
+def without_zero_genes(spots: Spots, contrasts: list[Contrast], results: GeneResults) -> Spots:
+    """The spots, to be solved again without the genes that have no count in a group or a section.
+
+    If those were filled with zeros, the types that they mark seem to have fallen there.
+    """
+    reasons = results.untested[list(range(len(spots.populations.types)))]
+    names = results.untested["gene"][reasons.isin([NONE_IN_GROUP, NONE_IN_SECTION]).any(axis=1)]
+    if names.empty:
+        return spots
+    genes = GeneList.of(map(spots.genes, _sections_in(contrasts)))
+    zeros, thinner = np.flatnonzero(pd.Index(genes.names).isin(names)), spots.thinner
+    ignored = {
+        section: np.intersect1d(columns, np.flatnonzero(np.isin(genes.places(spots.genes(section)), zeros)))
+        for section, columns in thinner.columns.items()
+    }
+    return replace(spots, thinner=replace(thinner, ignored=ignored))
+
+
+def _sections_in(contrasts: list[Contrast]) -> list[str]:
+    return list(dict.fromkeys(name for contrast in contrasts for name in contrast.used.index))
 
 
 def compare_genes(expression: ExpressionFile, contrasts: list[Contrast]) -> GeneResults:
