@@ -15,7 +15,7 @@ from spotatlas.model.tuned.states import States
 from spotatlas.model.tuned.unknown import Candidates, judge, with_candidates
 
 STEPS = 24
-_SETTLING_STEPS, _WIDENING_STEPS = 8, 3
+_SETTLING_STEPS, _WIDENING_STEPS = 3, 3
 _SIZE_EXPONENT = 0.7  # a type's counts in the reference say less than all about its counts in a spot
 
 
