@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from spotatlas.core.threads import in_threads
-from spotatlas.uncertainty.self_test import signature_distances
+from spotatlas.model.likeness import signature_distances
 
 _MARKERS, _LEAST_MARKERS, _MARKER_FOLD = 20, 3, 2
 _NEIGHBOURS = 6

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-COVERAGE = 0.9
 _Z = 1.645
 _ROOM = 0.6  # the standard deviation of a type's share, before the counts are seen, over the most that it could be
 _LEVEL_ERROR, _SPURIOUS = 0.25, 0.5  # docs/performance.md says on which data these were set

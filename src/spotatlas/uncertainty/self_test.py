@@ -9,11 +9,11 @@ from scipy import sparse
 from spotatlas.core.threads import in_threads
 from spotatlas.inputs.reference.held_out import HeldOutCells
 from spotatlas.model.known_mixtures import known_mixtures
+from spotatlas.model.likeness import ALIKE, signature_distances
 from spotatlas.uncertainty.intervals import CellNoise, counting_variance
 from spotatlas.uncertainty.spot_model import fit_spots, scaled_to_sum
 
 CONFUSED = 0.15  # the share of one type's cells that are taken for another's
-ALIKE = 0.01  # two signatures of one population may be this far apart
 _ROOM_WITHOUT_PRIOR = 1.2  # this fit gives all of two look-alike types to either one, where the real one shares it out
 _SPOTS_AT_ONCE = 250
 
@@ -58,12 +58,6 @@ def self_test(conditions: Conditions, cells: HeldOutCells | None, names: list[st
         noise_floor=_or_worst(noise.floor, is_one_cell) * is_measured,
         noise_slope=_or_worst(noise.slope, is_one_cell) * is_measured,
     )
-
-
-def signature_distances(profiles: np.ndarray) -> np.ndarray:
-    """Squared Hellinger distances, types x types."""
-    roots = np.sqrt(profiles / profiles.sum(axis=1, keepdims=True, dtype=np.float64))
-    return (1 - roots @ roots.T).clip(0)
 
 
 def _or_worst(noise: np.ndarray, is_untested: np.ndarray) -> np.ndarray:

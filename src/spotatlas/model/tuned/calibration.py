@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from spotatlas.model.known_mixtures import known_mixtures
+from spotatlas.model.likeness import signature_distances
 from spotatlas.model.tuned.likelihood import shares_of
 from spotatlas.model.tuned.read_out import FittedSpots, ReadOut
 from spotatlas.model.tuned.simulation import FOLDS, Recipe, Simulator
@@ -59,9 +60,9 @@ def train_read_out(
 
     usual = fewest * (most / fewest) ** rng.random(n_spots)
     spots, truth = simulate(niches, 1 + rng.poisson((usual - 0.85) * rng.gamma(8, 1 / 8, n_spots)), _TISSUES)
-    network = ReadOut.train(
-        spots, truth.astype(np.float32), _disputed(truth, simulator.type_profiles, spread, rng), rng
-    )
+    doubt = spread * (1 - simulator.fit.closeness(simulator.states.owner))
+    disputed = _disputed(truth, simulator.type_profiles, doubt, rng)
+    network = ReadOut.train(spots, truth.astype(np.float32), disputed, rng)
     likeness = sureness(len(signal)) / (1 + spread**2)  # few spots, or a far reference, simulate less well
     return replace(network, trust=np.asarray(network.trust * likeness, np.float32))
 
@@ -87,13 +88,13 @@ def _purity(shares: np.ndarray) -> np.ndarray:
     return (shares**2).sum(axis=1)
 
 
-def _disputed(truth: np.ndarray, profiles: np.ndarray, spread: float, rng: np.random.Generator) -> np.ndarray:
+def _disputed(truth: np.ndarray, profiles: np.ndarray, doubt: float, rng: np.random.Generator) -> np.ndarray:
     """The truth as another study might tell it: with other sizes of cells, and another line between close types.
 
     No count can show either, so they widen the bounds, the more so the further the reference is from the tissue.
     """
-    distances = 1 - np.sqrt(profiles) @ np.sqrt(profiles).T + np.eye(len(profiles))
-    chance = _DISPUTED_LABELS * min(1, 2 * spread) / (1 + distances.min(axis=1) / _CLOSE_TYPES)
+    distances = signature_distances(profiles) + np.eye(len(profiles))
+    chance = _DISPUTED_LABELS * min(1, 2 * doubt) / (1 + distances.min(axis=1) / _CLOSE_TYPES)
     moved = truth * (rng.random(truth.shape) < chance) * rng.random(truth.shape)
     relabelled = truth - moved + moved @ np.eye(len(profiles))[distances.argmin(axis=1)]
-    return shares_of(relabelled * rng.lognormal(0, _DISPUTED_LEVEL * spread, truth.shape))
+    return shares_of(relabelled * rng.lognormal(0, _DISPUTED_LEVEL * doubt, truth.shape))

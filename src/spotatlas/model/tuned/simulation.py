@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from spotatlas.model.likeness import ALIKE, signature_distances
 from spotatlas.model.tuned.genes import TissueFit
 from spotatlas.model.tuned.likelihood import Hold, shares_of, sums_along
 from spotatlas.model.tuned.parameters import SpotModel
@@ -79,7 +80,7 @@ class Simulator:
 
     def _cell_profiles(self, cells: np.ndarray, counts_per_cell: float) -> np.ndarray:
         """A cell that is shallower than a spot needs is blended with its state, or its noise would be too large."""
-        profiles = self.fit.known[self._state[cells]]
+        profiles = self._state_profiles[self._state[cells]]
         if self.states.cells is not None:
             raw, totals = self._raw_cells
             own = min(1, (_RAW_NOISE * raw.sum() / raw.shape[0] / counts_per_cell) ** 0.5)
@@ -91,6 +92,14 @@ class Simulator:
     def type_profiles(self) -> np.ndarray:
         states = np.eye(self.states.owner.max() + 1, dtype=np.float32)[self.states.owner].T
         return shares_of(states @ self.model.likelihood.profiles[: len(self.states.owner)])
+
+    @cached_property
+    def _state_profiles(self) -> np.ndarray:
+        """Without cells, what parts two signatures that are alike may be only noise, so both get their mean."""
+        if self.states.cells is not None:
+            return self.fit.known
+        alike = (signature_distances(self.states.profiles) < ALIKE) | np.eye(len(self.states.owner), dtype=bool)
+        return shares_of(alike.astype(np.float32)) @ self.fit.known
 
     @cached_property
     def _raw_cells(self) -> tuple[sparse.csr_matrix, np.ndarray]:

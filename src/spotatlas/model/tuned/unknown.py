@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from spotatlas.model.tuned.genes import TissueFit
 from spotatlas.model.tuned.likelihood import Hold, Spots, shares_of
 
-LEAST_SPOTS = 100  # for each free component
+LEAST_SPOTS, _SPOTS_PER_CANDIDATE = 50, 100
 MOST_CANDIDATES, _MOST_SEEDING_SPOTS = 8, 3000
 _STEPS, _STIFF_STEPS = 24, 6  # at first the genes' factors are held, or they would hide what is missing
 _MARKERS, _LEAST_MARKERS = 25, 3
@@ -40,8 +40,8 @@ class Candidates(NamedTuple):
 
 def with_candidates(spots: Spots, counts: sparse.csr_matrix, start: TissueFit) -> TissueFit:
     """Fit free components, which begin as the counts that the reference leaves over."""
-    n_candidates = min(counts.shape[0] // LEAST_SPOTS, MOST_CANDIDATES, counts.shape[1] // 30)
-    if not n_candidates:
+    n_candidates = min(max(counts.shape[0] // _SPOTS_PER_CANDIDATE, 2), MOST_CANDIDATES, counts.shape[1] // 30)
+    if not n_candidates or counts.shape[0] < LEAST_SPOTS:
         return start
     likelihood = start.likelihood()
     rows = np.linspace(0, counts.shape[0] - 1, min(counts.shape[0], _MOST_SEEDING_SPOTS)).astype(int)

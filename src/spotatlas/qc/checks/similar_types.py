@@ -2,9 +2,9 @@
 
 import pandas as pd
 
+from spotatlas.model.likeness import ALIKE
 from spotatlas.qc.verdicts import Below, Check, verdict
 from spotatlas.qc.wording import ReferenceEdits, pair_listing
-from spotatlas.uncertainty.self_test import ALIKE
 
 TYPE_DISTANCE = Below(ALIKE)
 
