@@ -15,7 +15,7 @@ TISSUE = make_tissue(200, 3)
 
 
 def run_pilot(folder, signatures, pilot, **mapping):
-    samples = runs.write_sheet(folder, [("A", make_section(TISSUE, 60))])
+    samples = runs.write_sheet(folder, [("A", make_section(TISSUE, 60, counts_per_spot=20_000))])
     return Trials(runs.plan(folder, samples, signatures, mapping=mapping), pilot, [], Hardware("cpu"), folder).run()
 
 

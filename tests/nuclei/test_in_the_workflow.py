@@ -33,13 +33,14 @@ def test_the_image_gives_the_atlas_its_cells_and_the_report_its_crops(tmp_path):
 
 @pytest.mark.filterwarnings(r"ignore:.* \((warn|fail)\):UserWarning")
 def test_under_tuned_a_spots_count_sets_its_cells_and_leaves_its_proportions():
-    tissue = make_tissue(300, 4)
+    tissue = make_tissue(500, 4)
     spots = make_section(tissue, 100, detection_alpha=5)
     true_cells = spots.obsm.pop("truth").sum(axis=1).to_numpy()
     spots.obs["counted"] = np.where(np.arange(100) < 90, (2 * true_cells).round(), np.nan)
     settings = {"label": None, "cells_per_spot": 8, "priors": "tuned", "threads": 1, "progress": False}
     without = spotatlas.deconvolve(spots, tissue.signatures, **settings)
-    atlas = spotatlas.deconvolve(spots, tissue.signatures, nuclei_column="counted", **settings)
+    exact = {"nuclei_column": "counted", "nuclei_error": 0.03}  # they are off only by their rounding
+    atlas = spotatlas.deconvolve(spots, tissue.signatures, **exact, **settings)
 
     cells, before = (each.obsm["cells"].sum(axis=1).to_numpy() for each in (atlas, without))
     assert cells[:90].sum() == pytest.approx(spots.obs["counted"].sum(), rel=0.05)
