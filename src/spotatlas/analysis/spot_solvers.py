@@ -27,7 +27,8 @@ def solver_of(model: FittedModel, signatures: pd.DataFrame, usual_signal: np.nda
     """The last two describe a usual spot."""
     if model.tuned:
         return TunedSolver(TunedModel.from_arrays(model.tuned), model.tuned["populations"], len(usual_signal))
-    return LeastSquares(rates_of(model, signatures).profiles, usual_signal, depth)
+    profiles = rates_of(model, signatures).profiles  # this model has none of the atlas's unknown populations
+    return LeastSquares(np.pad(profiles, ((0, len(usual_signal) - len(profiles)), (0, 0))), usual_signal, depth)
 
 
 class TunedSolver:
