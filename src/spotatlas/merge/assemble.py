@@ -81,7 +81,8 @@ def _assemble(
     types = storage_keys(planned.signatures.columns)
     tables = {"proportions": estimates.proportions, "cells": estimates.cells}
     tables |= dict(zip(INTERVAL_KEYS, estimates.bounds, strict=True))
-    tables["presence"] = presence(*estimates.bounds, presence_share / _known(estimates)[:, None])
+    low, high = estimates.bounds
+    tables["presence"] = presence(low, high, presence_share / _known(estimates)[:, None])
     obsm = {key: pd.DataFrame(values, obs.index, types) for key, values in tables.items()}
     unknown_types = _unknown_types(planned, estimates)
     obsm["unknown"] = pd.DataFrame(estimates.unknown, obs.index, list(unknown_types["name"]))
@@ -151,11 +152,12 @@ def _obs(planned: PlannedAtlas, estimates: Estimates, sheet: pd.DataFrame) -> tu
     own = pd.concat([store[name].obs().loc[kept] for name, kept in rows], ignore_index=True)
     described = descriptive(sheet).rename(columns=lambda name: sheet_name(name, ATLAS_COLUMNS))
     by_spot = described.join(sheet[PRIORS].dropna(axis=1, how="all")).reindex(spots["section"])
+    low, high = estimates.bounds
     ours = spots[["section", "barcode", "chunk", "assay"]].assign(
         mapped_counts=spots["total"],
         detection=estimates.detection,
         unknown_share=estimates.unknown.sum(axis=1),
-        **spot_classes(estimates.proportions, *estimates.bounds, _known(estimates), planned.plan.cell_types),
+        **spot_classes(estimates.proportions, low, high, _known(estimates), planned.plan.cell_types),
     )
     if spots["nuclei"].notna().any():
         ours["nuclei"] = spots["nuclei"]
