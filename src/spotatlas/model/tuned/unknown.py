@@ -22,7 +22,7 @@ _MARKERS, _LEAST_MARKERS = 25, 3
 _MARKERS_OF_A_STATE = 0.55  # the level, over the expected one, that a type's markers reach in any state of it
 _LEAST_FOREIGN, _WHOLLY_FOREIGN = 0.2, 0.6  # shares of a component that are no known type's; docs/reference.md has data
 _MOSTLY = 0.6
-_OWN_FOLD, _CHANCE_GENES, _FOREIGN_PER_OWN_GENE, _USUAL_SPREAD = 3, 2, 0.15, 0.5
+_OWN_FOLD, _CHANCE_GENES, _FOREIGN_PER_OWN_GENE, _FADING_SPREADS = 3, 2, 0.15, (0.5, 1)
 _SLACK_COUNTS = 3
 _LEAST_PEAK, _PEAK_SPOTS = 0.4, 0.01  # cells make up much of some spots, which an artefact of the assay does not
 _SAME_POPULATION = 0.5  # the cosine between what is novel in two components
@@ -105,10 +105,10 @@ def judge(fit: TissueFit, plain: TissueFit, owner: np.ndarray, signatures: np.nd
 
 def _foreign_by_own_genes(profiles: np.ndarray, plain: TissueFit) -> np.ndarray:
     """A type has genes of its own, which no state of the reference comes near. They are judged without the genes'
-    factors, which would hide them. The further the assay is from the reference, the more such genes chance gives."""
+    factors, which would hide them. Far from the reference, every state has such genes, and they say nothing."""
     spread = plain.platform_spread()
     n_own = (profiles > _OWN_FOLD * np.exp(2 * spread) * (shares_of(plain.known).max(axis=0) + 1e-6)).sum(axis=1)
-    return _FOREIGN_PER_OWN_GENE * (n_own - _CHANCE_GENES) / max(1, (spread / _USUAL_SPREAD) ** 2)
+    return _FOREIGN_PER_OWN_GENE * (n_own - _CHANCE_GENES) * np.interp(spread, _FADING_SPREADS, [1, 0])
 
 
 def _with_companions(profiles: np.ndarray, shares: np.ndarray, by_type: np.ndarray) -> np.ndarray:
