@@ -77,10 +77,13 @@ def test_the_pilot_finds_that_the_prior_matters_where_detection_varies(tmp_path)
 
 
 @needs_real_data
-def test_seqfish_cortex_from_the_raw_reference_to_the_report(tmp_path):
+@pytest.mark.parametrize(("priors", "most"), [("cell2location", 0.045), ("tuned", 0.051)])
+def test_seqfish_cortex_from_the_raw_reference_to_the_report(tmp_path, priors, most):
+    """These spots are sums of the reference's own cells, which favours signatures that are not shrunk. So the tuned
+    priors are held to RCTD's error."""
     data = DATA / "seqfish_cortex"
     project = Project(tmp_path).configure(samples=str(data / "spatial.h5ad"), mapping={"cells_per_spot": 11})
-    project.configure(reference={"signatures": None, "path": str(data / "reference.h5ad")})
+    project.configure(reference={"signatures": None, "path": str(data / "reference.h5ad")}, mapping={"priors": priors})
 
     project.run()
 
@@ -89,5 +92,5 @@ def test_seqfish_cortex_from_the_raw_reference_to_the_report(tmp_path):
     truth = truth.loc[atlas.obs["barcode"], atlas.uns["spotatlas"]["cell_types"]]
     rmse = np.sqrt(((atlas.obsm["proportions"].to_numpy() - proportions(truth)) ** 2).mean(axis=1)).mean()
     print(f"RMSE {rmse:.4f}")
-    assert rmse <= 0.045
+    assert rmse <= most
     assert (project.results / "report.html").exists()

@@ -2,7 +2,6 @@
 
 import copy
 from collections import abc
-from functools import reduce
 from typing import Any
 
 from spotatlas.config.fitting import AssayPriors, MappingModel
@@ -25,7 +24,7 @@ def fixed_settings(config: abc.Mapping[str, Any]) -> dict[Key, Any]:
         recorded = _read(file["uns/spotatlas/config"])
         assays = {model["assay"].asstr()[()] for model in file["uns/spotatlas/models"].values()}
     mapping = MappingModel.model_construct(**{"priors": "cell2location"} | recorded["mapping"])
-    groups = {
+    groups: dict[Key, dict[str, Any]] = {
         ("reference",): Reference.model_construct(**recorded["reference"]).model_dump(),
         ("genes",): Genes.model_construct(**recorded["genes"]).model_dump(exclude={"drop_unmeasured"}),
         ("mapping",): {name: getattr(mapping, name, None) for name in _PRIORS},
@@ -64,7 +63,10 @@ def edits(settings: dict[str, Any], fixed: dict[Key, Any]) -> list[str]:
 
 
 def _value(config: abc.Mapping[str, Any], key: Key) -> Any:
-    return reduce(lambda group, name: group.get(name) if isinstance(group, abc.Mapping) else None, key, config)
+    found: Any = config
+    for name in key:
+        found = found.get(name) if isinstance(found, abc.Mapping) else None
+    return found
 
 
 def _as_stored(value: Any) -> Any:

@@ -37,7 +37,8 @@ def count_nuclei(
     Each section's result is kept in a folder beside `found`, so that a later run reads only the images that changed.
     """
     store, kept = SectionStore(sections), found.with_suffix("")
-    layouts, problems = {}, []
+    layouts: dict[str, Layout] = {}
+    problems: list[str] = []
     for name in store.names:
         try:
             if name in images or name not in stated:

@@ -36,7 +36,7 @@ class Layout:
 
     @property
     def is_inside(self) -> np.ndarray:
-        return ((self.positions >= 0) & (self.positions < self.size)).all(axis=1)
+        return np.logical_and.reduce((self.positions >= 0) & (self.positions < self.size), axis=1)
 
     @classmethod
     def of(cls, name: str, section: StoredSection, file: Path | None, pitch_um: float | None) -> Self:

@@ -45,7 +45,8 @@ def forking_scripts(workflow: Any, *, needs_torch: bool) -> Iterator[None]:
             if not servers:
                 makes_atlas = any(job.name == "merge" for job in workflow.dag.needrun_jobs())
                 later = [*_FOR_AN_ATLAS, *["torch"] * needs_torch] if makes_atlas else []
-                servers.append(subprocess.Popen([sys.executable, "-P", "-m", __name__, *later], stdin=served))
+                command = [sys.executable, "-P", "-m", __name__, *later]
+                servers.append(subprocess.Popen(command, stdin=served.fileno()))
                 served.close()
         answers, answering = os.pipe()
         request = {"file": file, "threads": script.threads, "tmpdir": script.resources.get("tmpdir")}

@@ -20,7 +20,7 @@ def choose_slot(path: Path, slots: Mapping[str, SparseMatrix | DenseMatrix], set
     if not slots:
         raise UserError(f"{path} holds no matrix, or one with no rows or no genes. Save it with its counts.")
     if layer := settings.layer:
-        for slot in (f"layers['{layer}']", layer, {"x": "X", ".raw": "raw", "raw.x": "raw"}.get(layer.lower())):
+        for slot in (f"layers['{layer}']", layer, {"x": "X", ".raw": "raw", "raw.x": "raw"}.get(layer.lower(), "")):
             if slot in slots:
                 return slot
         raise UserError(

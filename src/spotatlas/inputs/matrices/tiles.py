@@ -95,7 +95,7 @@ class SparseMatrix:
                 entries = slice(pointers[start], pointers[stop])
                 own = pointers[start : stop + 1] - pointers[start]
                 # A tile may be changed, so it must not be a view of a notebook's matrix.
-                arrays = [np.require(array[entries], requirements="OW") for array in (data, indices)]
+                arrays = [np.require(array[entries], requirements=["O", "W"]) for array in (data, indices)]
                 lines = compressed_rows(arrays[0], arrays[1], own, width)
                 if self.by_column:
                     rows = lines.T.tocsr()
