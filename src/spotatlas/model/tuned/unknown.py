@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from spotatlas.model.tuned.genes import TissueFit
-from spotatlas.model.tuned.likelihood import Hold, Spots, shares_of
+from spotatlas.model.tuned.likelihood import Hold, Likelihood, Spots, shares_of
 
 LEAST_SPOTS, _SPOTS_PER_CANDIDATE = 50, 100
 MOST_CANDIDATES, _MOST_SEEDING_SPOTS = 8, 3000
@@ -23,7 +23,7 @@ _MARKERS_OF_A_STATE = 0.55  # the level, over the expected one, that a type's ma
 _LEAST_FOREIGN, _WHOLLY_FOREIGN = 0.2, 0.6  # shares of a component that are no known type's; docs/reference.md has data
 _MOSTLY = 0.6
 _OWN_FOLD, _CHANCE_GENES, _FOREIGN_PER_OWN_GENE, _FADING_SPREADS = 3, 2, 0.15, (0.5, 1)
-_SLACK_COUNTS = 3
+_SLACK_COUNTS, _CHANCE_FOREIGN = 3, 0.06
 _LEAST_PEAK, _PEAK_SPOTS = 0.4, 0.01  # cells make up much of some spots, which an artefact of the assay does not
 _SAME_POPULATION = 0.5  # the cosine between what is novel in two components
 
@@ -36,6 +36,21 @@ class Candidates(NamedTuple):
     matters: np.ndarray  # it is partly unknown, and some component is mostly so
     novelty: np.ndarray  # x genes: what no mixture of known types could give
     taken_for: np.ndarray  # x types: the shares of its counts that each would get, were it not set apart
+
+
+class _Seen(NamedTuple):
+    """Free profiles, and the counts that each rests on."""
+
+    profiles: np.ndarray
+    n_counts: np.ndarray
+
+    @property
+    def slack(self) -> np.ndarray:
+        """A component picks its own spots, so one of few counts strays further than their Poisson noise."""
+        return _SLACK_COUNTS / self.n_counts
+
+    def at_least(self, deviations: int) -> np.ndarray:
+        return self.profiles - deviations * np.sqrt(self.profiles / self.n_counts) - self.slack
 
 
 def with_candidates(spots: Spots, counts: sparse.csr_matrix, start: TissueFit) -> TissueFit:
@@ -73,19 +88,17 @@ def judge(fit: TissueFit, plain: TissueFit, owner: np.ndarray, signatures: np.nd
     counts = fit.signal * profiles.sum(axis=1)
     whole = _with_companions(shares_of(profiles), shares_of(counts), by_type)
 
-    likelihood = plain.likelihood()
-    signal = hold(sparse.csr_matrix(whole * 5000)).solve(likelihood, rounds=60)
-    mimicry = shares_of(signal @ likelihood.profiles) + 1e-7
-    taken = shares_of(signal * likelihood.profiles.sum(axis=1)) @ by_type
-    # A component picks its own spots, so one of few counts strays far further than their Poisson noise.
-    evidence = counts[:, len(owner) :].sum(axis=0)[:, None].clip(1)
-    slack = _SLACK_COUNTS / evidence
-    ratios, noise = (whole + slack) / (mimicry + slack), np.sqrt(whole / evidence)
-    levels = np.column_stack([_marker_level(ratios, own) for own in _markers(signatures, fit.bulk)])
-    trust = np.minimum(levels / _MARKERS_OF_A_STATE, 1) ** 2
-    novelty = (whole - 2 * mimicry - noise - slack).clip(0)
-    foreign = (taken * (1 - trust)).sum(axis=1) + novelty.sum(axis=1)
-    foreign = np.maximum(foreign, _foreign_by_own_genes(whole - 2 * noise - slack, plain))
+    seen = _Seen(whole, counts[:, len(owner) :].sum(axis=0)[:, None].clip(1))
+    markers = _markers(signatures, fit.bulk)
+    taken, trust, novelty, mimicry = _mimicked(seen, plain.likelihood(), by_type, markers, hold)
+    foreign, spread = _foreign(taken, trust, novelty), plain.platform_spread()
+    # The plain fit's factors hide much of a missing type. But far from the reference, so much is off by chance that
+    # what they hide can only add to a suspicion, and not raise one.
+    unhidden = _mimicked(seen, plain._replace(platform=fit.platform).likelihood(), by_type, markers, hold)
+    hidden = np.maximum(_foreign(*unhidden[:3]) - _CHANCE_FOREIGN, _foreign_by_own_genes(seen, plain.known, spread))
+    near, far = _FADING_SPREADS
+    weight = np.where(foreign > _LEAST_FOREIGN, (near / max(near, spread)) ** 2, np.interp(spread, [near, far], [1, 0]))
+    foreign = np.maximum(foreign, weight * hidden)
 
     shares = shares_of(counts)[:, len(owner) :]
     is_cells = np.quantile(shares, 1 - _PEAK_SPOTS, axis=0) >= _LEAST_PEAK
@@ -103,12 +116,27 @@ def judge(fit: TissueFit, plain: TissueFit, owner: np.ndarray, signatures: np.nd
     )
 
 
-def _foreign_by_own_genes(profiles: np.ndarray, plain: TissueFit) -> np.ndarray:
-    """A type has genes of its own, which no state of the reference comes near. They are judged without the genes'
-    factors, which would hide them. Far from the reference, every state has such genes, and they say nothing."""
-    spread = plain.platform_spread()
-    n_own = (profiles > _OWN_FOLD * np.exp(2 * spread) * (shares_of(plain.known).max(axis=0) + 1e-6)).sum(axis=1)
-    return _FOREIGN_PER_OWN_GENE * (n_own - _CHANCE_GENES) * np.interp(spread, _FADING_SPREADS, [1, 0])
+def _mimicked(
+    seen: _Seen, likelihood: Likelihood, by_type: np.ndarray, markers: list[np.ndarray], hold: Hold
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """What the reference alone makes of each component: the share that each type takes, how far that type's markers
+    bear it out, what is left over of each gene, and the profile of that mixture."""
+    signal = hold(sparse.csr_matrix(seen.profiles * 5000)).solve(likelihood, rounds=60)
+    mimicry = shares_of(signal @ likelihood.profiles) + 1e-7
+    taken = shares_of(signal * likelihood.profiles.sum(axis=1)) @ by_type
+    ratios = (seen.profiles + seen.slack) / (mimicry + seen.slack)
+    levels = np.column_stack([_marker_level(ratios, own) for own in markers])
+    return taken, np.minimum(levels / _MARKERS_OF_A_STATE, 1) ** 2, (seen.at_least(1) - 2 * mimicry).clip(0), mimicry
+
+
+def _foreign(taken: np.ndarray, trust: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+    return (taken * (1 - trust)).sum(axis=1) + novelty.sum(axis=1)
+
+
+def _foreign_by_own_genes(seen: _Seen, known: np.ndarray, spread: float) -> np.ndarray:
+    """A type has genes of its own, which no state of the reference comes near."""
+    is_own = seen.at_least(2) > _OWN_FOLD * np.exp(2 * spread) * (shares_of(known).max(axis=0) + 1e-6)
+    return _FOREIGN_PER_OWN_GENE * (is_own.sum(axis=1) - _CHANCE_GENES)
 
 
 def _with_companions(profiles: np.ndarray, shares: np.ndarray, by_type: np.ndarray) -> np.ndarray:
