@@ -81,6 +81,7 @@ generate: venv
 
 bench: venv .venv-peers/installed
 	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.solver
 	$(BIN)/python -m benchmarks.passes
 	$(BIN)/python -m benchmarks.regression
 
