@@ -64,7 +64,7 @@ def ingest(
             if isinstance(samples, str):
                 intake.read_combined(samples, section_key, described)
             else:
-                intake.read_sheet(samples, described)
+                intake.read_listed(samples, described)
         if intake.problems:
             raise UserError(*intake.problems)
         for entry in intake.entries:
@@ -101,7 +101,7 @@ class _Intake:
             self._add(dataset, counts, sections)
             self._sort_and_notice_copies([section.name for section in sections])
 
-    def read_sheet(self, rows: list[dict[str, str]], described: Described | None) -> None:
+    def read_listed(self, rows: list[dict[str, str]], described: Described | None) -> None:
         names = [row["section"] for row in rows]
         self._check_names(names, described)
         assays: dict[str, dict[str, str]] = {}
