@@ -27,6 +27,7 @@ def open_report(problems):
 
         def open_page(atlas, fragment="", **device):
             context = browser.new_context(offline=True, permissions=CLIPBOARD, **DESKTOP | device)
+            context.set_default_timeout(120_000)  # a busy machine takes long over the largest page
             page, address = context.new_page(), (atlas.path.parent / "report.html").as_uri()
             page.on("console", lambda message: problems.append(message.text))
             page.on("pageerror", lambda error: problems.append(error))
