@@ -1,6 +1,6 @@
 """After any edit, running a finished project again gives what a fresh run of it gives.
 
-The edits are a seeded sample. SPOTATLAS_EDITS=all tries each of them.
+A few edits are made in a row. SPOTATLAS_EDITS=all tries each of them.
 """
 
 import json
@@ -30,10 +30,10 @@ AT_THE_MERGE = tuple(
 def sequences():
     if os.environ.get("SPOTATLAS_EDITS") == "all":
         return [(priors, [name]) for priors in PRIORS for name in EDITS]
-    rng = np.random.default_rng(0)
-    ends_a_sequence = {"samples", "reference.path", "mapping.extend", "mapping.engine"}  # later edits would miss
-    pools = [[name for name in pool if name not in ends_a_sequence] for pool in (TRAIN_NOTHING, MAY_TRAIN)]
-    return [(priors, [str(rng.choice(pool)) for pool in (*pools, pools[0])]) for priors in PRIORS]
+    return [
+        ("cell2location", ["analysis.niches", "genes.cell_count_cutoff", "spots.segmented"]),
+        ("tuned", ["section_table", "nuclei.column", "an obs value"]),
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +106,7 @@ def test_an_edited_project_gives_what_a_fresh_run_gives(finished_with, tmp_path,
 def test_all_the_edits_that_cannot_change_a_fit_train_nothing(finished_with, tmp_path, monkeypatch, priors):
     project, rng = finished_with(priors).copy(tmp_path), np.random.default_rng(0)
     monkeypatch.chdir(tmp_path)
-    shutil.rmtree(project.results / "work/checkpoints")
+    shutil.rmtree(project.results / "work/checkpoints", ignore_errors=True)  # the tuned priors have none
     enter_at_the_merge = ["a section's detection_alpha", "nuclei.column"] if priors == "tuned" else []
     for edit in [*TRAIN_NOTHING.values(), *map(MAY_TRAIN.get, enter_at_the_merge)]:
         edit(project, rng)
