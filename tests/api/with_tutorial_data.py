@@ -49,7 +49,11 @@ def check_what_the_page_quotes(page):
     for name, difference, _ in quoted:
         assert found.loc[name, "difference"] == pytest.approx(float(difference), abs=0.01)
 
-    unknown = pd.read_csv("results/tables/unknown_types.csv")
+    trends = pd.read_csv("results/tables/distance_trends.csv").query("p_adjusted < 0.05")
+    falling = trends.query("stretch == 'across' and log2_relative_change < 0")["cell_type"]
+    assert {"Cancer Epithelial", "unknown_1"} <= set(falling)
+
+    unknown = pd.read_csv("results/tables/unknown_types.csv").set_index("name").loc["unknown_1"]
     share, genes = re.search(r"(\d+)% of the RNA .* marked by ([^|]+) \|", page).groups()
-    assert unknown["share"].sum() == pytest.approx(int(share) / 100, abs=0.02)
-    assert set(re.split(", | and ", genes)) <= set(unknown["genes"][0].split(", "))
+    assert unknown["share"] == pytest.approx(int(share) / 100, abs=0.02)
+    assert set(re.split(", | and ", genes)) <= set(unknown["genes"].split(", "))
