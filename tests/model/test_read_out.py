@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.truth import NEAR_ENOUGH
+from spotatlas.model.tuned.cell_numbers import cells_drawn
 from spotatlas.uncertainty.spot_classes import spot_classes
 from tests.model import tissues
 
@@ -44,6 +45,28 @@ def test_leaked_rna_is_not_called_present(tmp_path):
     true, is_called = tissues.true_shares(atlas, sections).to_numpy(), atlas.values("presence") > 0
     assert is_called[true == 0].mean() < 0.05
     assert is_called[true >= 0.25].mean() > 0.9
+
+
+@pytest.mark.slow
+def test_a_clean_section_does_not_hide_anothers_leak(tmp_path):
+    leaks = {"leaky": 0.3, "clean": 0}
+    sections = {name: tissues.section(LEVELS, tissues.niches(400), leak=leak) for name, leak in leaks.items()}
+    atlas = tissues.fit(tmp_path, sections, LEVELS)
+    assert (atlas.values("presence") > 0)[tissues.true_shares(atlas, sections) == 0].mean() < 0.02
+
+
+@pytest.mark.slow
+def test_a_type_that_is_in_every_spot_is_not_called_absent(tmp_path):
+    cells = np.column_stack([tissues.niches(500, 3, cells_per_spot=17), np.where(np.arange(500) < 40, 15, 3)])
+    atlas = tissues.fit(tmp_path, {"A": tissues.section(LEVELS, cells)}, LEVELS, mapping={"cells_per_spot": 20})
+    assert not (atlas.values("presence")[:, 3] < 0).any()
+    assert atlas.values("proportions")[:, 3].mean() > 0.7 * (cells[:, 3] / cells.sum(axis=1)).mean()
+
+
+def test_types_that_the_tissue_lacks_do_not_make_its_spots_seem_fuller():
+    cells = tissues.niches(2000, 5, cells_per_spot=1.5)
+    shares = cells / cells.sum(axis=1, keepdims=True)
+    assert cells_drawn(np.pad(shares, ((0, 0), (0, 11)))) == cells_drawn(shares) < 1.5
 
 
 @pytest.mark.slow

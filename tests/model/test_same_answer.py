@@ -57,6 +57,30 @@ def test_an_extension_keeps_the_old_numbers_and_maps_the_same_unknown_population
     assert "The new sections were not searched" in checks["reference_fit"]["reason"]
 
 
+def test_the_chunks_of_an_extension_do_not_change_it(finished, tmp_path):
+    sections = {"new": tissues.section(LEVELS, tissues.niches(200, 5, seed=7), seed=7, leak=0.1), **SECTIONS}
+    one, four = (
+        tissues.fit(
+            tmp_path / str(n), sections, GIVEN, mapping={"extend": str(finished.path)}, chunking={"max_spots": n}
+        )
+        for n in (200, 50)
+    )
+    np.testing.assert_allclose(four.values("cells"), one.values("cells"), atol=1e-3)
+
+
+def test_independent_chunks_name_a_population_once(tmp_path):
+    atlas = tissues.fit(tmp_path, SECTIONS, GIVEN, chunking={"max_spots": 200, "globals": "independent"})
+    assert list(atlas.unknown_types["name"]) == ["unknown_1"]
+    assert correlation(atlas.table("unknown")["unknown_1"], tissues.true_shares(atlas, SECTIONS)["Type 05"]) >= 0.75
+
+
+def test_a_section_of_nearly_only_unknown_cells_has_an_ordinary_background(finished, tmp_path):
+    cells = np.outer(np.ones(100, int), [0, 0, 0, 0, 8]) + np.outer(np.arange(100) % 5 == 0, [1, 0, 0, 0, 0])
+    sections = SECTIONS | {"tumour": tissues.section(LEVELS, cells, seed=9, leak=0.1)}
+    detection = tissues.fit(tmp_path, sections, GIVEN).obs.groupby("section", observed=True)["detection"].median()
+    assert detection.max() < 2 * detection.min()
+
+
 def test_an_atlas_of_the_former_tuned_priors_is_not_extended(finished, tmp_path):
     former = shutil.copy(finished.path, tmp_path / "former.h5ad")
     with h5py.File(former, "r+") as file:

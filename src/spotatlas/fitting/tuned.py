@@ -1,5 +1,6 @@
 """The fits of `priors: tuned`: what they are given, and what they leave."""
 
+from bisect import bisect_left
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,7 +28,9 @@ SPOT_COUNTS = "spot_counts"  # a chunk's array: each spot's counts by type and u
 def sample_of(planned: PlannedAtlas, spots: pd.DataFrame, held_out: list[Path]) -> Sample:
     """From some rows of `selection.spots`, all of one assay: as many of each section, however they are split."""
     assay, sections = planned.plan.assay(spots["assay"].iloc[0]), spots.groupby("section", observed=True)
-    quota = -(-sample_size(assay.n_genes * assay.density, sections.ngroups) // sections.ngroups)
+    sizes, wanted = sections.size().to_numpy(), sample_size(assay.n_genes * assay.density, sections.ngroups)
+    # What a small section cannot give, the others do.
+    quota = bisect_left(range(sizes.max()), wanted, key=lambda most: np.minimum(sizes, most).sum())
     order = pd.Series(np.random.default_rng([planned.plan.seed, 2]).permutation(len(spots)), spots.index)
     chosen = spots[order.groupby(spots["section"], observed=True).rank() <= quota]
     parts = in_threads(lambda each: list(each.blocks()), planned.selection.counts(planned.store, chosen).values())

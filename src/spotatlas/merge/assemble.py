@@ -127,13 +127,14 @@ def _known(estimates: Estimates) -> np.ndarray:
 
 def _unknown_types(planned: PlannedAtlas, estimates: Estimates) -> pd.DataFrame:
     """A population's share is its mean over the spots of its own assay."""
-    tables = []
+    tables: list[pd.DataFrame] = []
     for model in estimates.models:
         if model.tuned and not model.training.is_extension:
             own = estimates.unknown[(planned.selection.spots["assay"] == model.assay).to_numpy()]
             shares = own[:, model.tuned["populations"]].sum(axis=0, dtype=float) / max(1, len(own))
             found = model.tuned["profiles"], model.tuned["nearest_types"]
-            tables.append(describe_unknown(*found, planned.signatures.loc[model.genes], shares))
+            is_new = model.tuned["populations"] >= sum(map(len, tables))
+            tables.append(describe_unknown(*found, planned.signatures.loc[model.genes], shares)[is_new])
     return named(tables)
 
 

@@ -67,7 +67,8 @@ def _rows_in(extended: AtlasFile, spots: pd.DataFrame) -> np.ndarray:
 def chunks_by_model(planned: PlannedAtlas, assay: Assay) -> list[list[str]]:
     """Chunks that share their parameters have one model between them."""
     chunks = [chunk.name for chunk in planned.plan.chunks if chunk.assay == assay.name]
-    return [chunks] if assay.globals_from else [[chunk] for chunk in chunks]
+    is_given = planned.plan.is_tuned and chunks and planned.earlier_model(assay.name)
+    return [chunks] if assay.globals_from or is_given else [[chunk] for chunk in chunks]
 
 
 def how_trained(planned: PlannedAtlas, assay: Assay, chunks: list[str], records: list[TrainingRecord]) -> HowTrained:

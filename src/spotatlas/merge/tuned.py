@@ -20,8 +20,10 @@ from spotatlas.fitting.tuned import SPOT_COUNTS
 from spotatlas.merge.estimates import Estimates, chunks_by_model, how_trained
 from spotatlas.model.tuned.cell_numbers import cells_in_spots
 from spotatlas.model.tuned.genes import DISPERSION
+from spotatlas.model.tuned.likelihood import shares_of
 from spotatlas.model.tuned.parameters import TunedModel
-from spotatlas.model.tuned.stray import floor_of, leak_of, surroundings, without_floor, without_leak
+from spotatlas.model.tuned.stray import leak_of, sureness, surroundings, type_floor, without_floor, without_leak
+from spotatlas.model.tuned.unknown import SAME_POPULATION
 from spotatlas.plan.schema import Assay
 from spotatlas.uncertainty.self_test import scores
 
@@ -53,9 +55,7 @@ def add_read_outs(
             model = TunedModel.from_arrays(arrays)
             if not earlier:
                 estimates.self_tests.setdefault(assay.name, _self_test(arrays, planned.plan.cell_types, assay.name))
-                n_found = counts.shape[1] - model.spot_model.n_types
-                arrays = model.to_arrays() | {"populations": estimates.unknown.shape[1] + np.arange(n_found)}
-                estimates.unknown = np.pad(estimates.unknown, ((0, 0), (0, n_found)))
+                arrays = model.to_arrays() | {"populations": _number_populations(estimates, assay.name, model)}
             leaked = _read_out(estimates, model, arrays, spots, counts, places[spots.index])
             background = _count_cells(estimates, planned, assay, model, spots, counts, leaked, stated)
 
@@ -66,6 +66,28 @@ def add_read_outs(
             estimates.models.append(
                 FittedModel(assay.name, served, sections, genes, priors, 1, sites, training, arrays)
             )
+
+
+def _number_populations(estimates: Estimates, assay: str, model: TunedModel) -> np.ndarray:
+    """Their columns in `estimates.unknown`. Independent chunks each find the same ones again."""
+    n_types, earlier = model.spot_model.n_types, {}
+    for other in estimates.models:
+        if other.assay == assay:
+            earlier |= dict(zip(other.tuned["populations"], _surplus(other.tuned["profiles"], n_types), strict=True))
+    numbers: list[int] = []
+    for own in _surplus(model.profiles, n_types):
+        likeness = {number: own @ other for number, other in earlier.items() if number not in numbers}
+        if max(likeness.values(), default=0) > SAME_POPULATION:
+            numbers.append(max(likeness, key=likeness.__getitem__))
+        else:
+            numbers.append(estimates.unknown.shape[1])
+            estimates.unknown = np.pad(estimates.unknown, ((0, 0), (0, 1)))
+    return np.array(numbers, int)
+
+
+def _surplus(profiles: np.ndarray, n_types: int) -> np.ndarray:
+    """Unit vectors: what each population has more of than any type."""
+    return np.sqrt(shares_of((profiles[n_types:] - profiles[:n_types].max(axis=0)).clip(0)))
 
 
 def _read_out(
@@ -81,16 +103,20 @@ def _read_out(
     around = in_threads(lambda rows: surroundings(counts[rows], places[rows], spot_pitch(places[rows])), sections)
     for rows, values in zip(sections, around, strict=True):
         leaked[rows] = values
-    some, n_cells = slice(None, None, -(-len(counts) // _SPOTS_FOR_STRAY)), float(model.least_cells)
-    leak = arrays.setdefault("leak", leak_of(counts[some], leaked[some], n_cells))
-    own = without_leak(counts, leaked * leak)
+    some, n_cells = _some(np.arange(len(counts))), float(model.least_cells)
+    usual = arrays.setdefault("leak", leak_of(counts[some], leaked[some], n_cells))
+    for rows in sections:  # each is permeabilised by itself, so their leaks differ
+        own_leak = leak_of(counts[_some(rows)], leaked[_some(rows)], n_cells)
+        leaked[rows] *= usual + sureness(len(rows)) * (own_leak - usual)
+    own = without_leak(counts, leaked)
     np.subtract(counts, own, out=leaked)
     counts[:] = own
-    floor = arrays.setdefault("type_floor", floor_of(model.spot_model.fitted_spots(counts[some]).shares, n_cells))
+    floor = arrays.setdefault("type_floor", type_floor(model.spot_model.fitted_spots(counts[some]).shares, n_cells))
 
     def read(rows: slice) -> None:
         fitted, at = model.spot_model.fitted_spots(counts[rows]), spots.index[rows]
         found = model.read_out(replace(fitted, shares=without_floor(fitted.shares, floor)))
+        found[2] = np.maximum(found[2], fitted.shares)  # the floor may be real cells
         estimates.proportions[at], estimates.bounds[:, at] = found[0], found[1:]
         whole = counts[rows] / model.fitted_share
         shares = whole[:, model.spot_model.n_types :] / whole.sum(axis=1, keepdims=True).clip(1e-20)
@@ -98,6 +124,10 @@ def _read_out(
 
     list(in_threads(read, [slice(start, start + _SPOTS_AT_ONCE) for start in range(0, len(counts), _SPOTS_AT_ONCE)]))
     return leaked
+
+
+def _some(rows: np.ndarray) -> np.ndarray:
+    return rows[:: -(-len(rows) // _SPOTS_FOR_STRAY)]
 
 
 def _count_cells(
@@ -134,7 +164,7 @@ def _count_cells(
 
         stray, depth = leaked[rows].mean(axis=0) / model.fitted_share, own["total"].to_numpy()
         from_cells = cells @ model.rates().sum(axis=1)
-        backgrounds[section] = stray / max((depth @ known) / len(rows) - stray.sum(), 1e-9) * from_cells.mean()
+        backgrounds[section] = stray / max(depth.mean() - stray.sum(), 0.05 * depth.mean()) * from_cells.mean()
         estimates.detection[at] = depth * known / (from_cells + backgrounds[section].sum())
     return pd.DataFrame.from_dict(backgrounds, orient="index")
 

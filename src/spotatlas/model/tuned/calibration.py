@@ -9,7 +9,7 @@ from spotatlas.model.likeness import signature_distances
 from spotatlas.model.tuned.likelihood import shares_of
 from spotatlas.model.tuned.read_out import FittedSpots, ReadOut
 from spotatlas.model.tuned.simulation import FOLDS, Recipe, Simulator
-from spotatlas.model.tuned.stray import floor_of, sureness, without_floor
+from spotatlas.model.tuned.stray import sureness, type_floor, without_floor
 
 _TISSUES, _MOST_SPOTS, _LEAST_SPOTS, _SIMULATED_COUNTS = 20, 4000, 1600, 2e7
 _FEW_CELLS, _MANY_CELLS = 8, 30  # a spot of more cells than that is as good as a smooth mixture
@@ -30,7 +30,7 @@ def train_read_out(
     """
     model, spread = simulator.model, simulator.fit.platform_spread()
     real = model.fitted_spots(signal @ model.owners)
-    floor = floor_of(real.shares, least_cells)
+    floor = type_floor(real.shares, least_cells)
     shares = without_floor(real.shares, floor)
     most_ambient = min(_LEFT_AMBIENT + _AMBIENT_PER_FLOOR * floor.sum(), 0.7)
     is_unknown = model.owners[len(simulator.states.owner) :, model.n_types :].sum(axis=1)

@@ -4,12 +4,15 @@ the user counted, and the counts say only how its spots differ."""
 import numpy as np
 
 _SPREAD_OF_SIZES = 0.1  # the variance that the sizes of a spot's cells add to the log of its counts
-_LEAST_SLOPE, _MOST_CELLS = 0.2, 100
+_LEAST_SLOPE, _MOST_CELLS, _LEAST_SHARE = 0.2, 100, 0.005
 
 
 def cells_drawn(shares: np.ndarray) -> float:
     """How many cells a spot seems to hold. Drawing n cells adds a variance of 1 / n in every direction of the
     standardised shares, whereas niches add theirs in a few."""
+    shares = shares[:, shares.mean(axis=0) > _LEAST_SHARE]  # a type that the tissue lacks is never drawn
+    if shares.shape[1] < 2:
+        return 1
     mean = shares.mean(axis=0)
     standardised = (shares - mean) / np.sqrt(mean + 1e-3)
     variances = np.linalg.eigvalsh(standardised.T @ standardised / len(shares))[1:]

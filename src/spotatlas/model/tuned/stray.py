@@ -12,6 +12,7 @@ from spotatlas.model.tuned.likelihood import shares_of
 _CELLS_TOUCHED = 12  # by a spot, usually. With these, a type of share p is absent from (1 - p)^12 of the spots or more
 _SYMMETRIC = 0.38  # (median - 10th percentile) / (98th - 10th) of a normal distribution
 _KEPT = 0.05  # of a type's share, however much is taken for stray
+_HIGHEST_FLOOR = 0.05  # a type that never falls below that is really everywhere
 _LEAST_SPOTS = 50
 _REACH, _FAR_SHARE, _LARGEST_GRID = 4, 0.5, 256  # leaked RNA travels some 4 spots, or half of it anywhere
 
@@ -21,7 +22,7 @@ def sureness(n_spots: int) -> float:
     return max(0, 1 - (_LEAST_SPOTS / n_spots) ** 2)
 
 
-def floor_of(values: np.ndarray, n_cells: float, shares: np.ndarray | None = None) -> np.ndarray:
+def _floor_of(values: np.ndarray, n_cells: float, shares: np.ndarray | None = None) -> np.ndarray:
     """For each type, the median of `values` in the spots from which it must be absent.
 
     A floor shows as a heap at the low end. A type whose values are symmetric is really everywhere, and has none.
@@ -33,6 +34,11 @@ def floor_of(values: np.ndarray, n_cells: float, shares: np.ndarray | None = Non
     absent = (1 - (values if shares is None else shares).mean(axis=0)) ** max(_CELLS_TOUCHED, n_cells)
     medians = ranked[(absent / 2 * len(ranked)).astype(int), np.arange(len(absent))]
     return (sureness(len(values)) * is_heaped * medians).astype(np.float32)
+
+
+def type_floor(shares: np.ndarray, n_cells: float) -> np.ndarray:
+    """The share that is taken for each type in all spots alike."""
+    return _floor_of(shares, n_cells).clip(max=_HIGHEST_FLOOR)
 
 
 def without_floor(shares: np.ndarray, floor: np.ndarray) -> np.ndarray:
@@ -62,7 +68,7 @@ def leak_of(counts: np.ndarray, around: np.ndarray, n_cells: float) -> np.ndarra
     """The share of its surroundings' RNA that a spot picks up. A type's own floor is the leak and more, so this is the
     median of those, with the types weighted by their counts."""
     shares = shares_of(counts)
-    floors, weights = floor_of(counts / around.clip(1e-9), n_cells, shares), shares.mean(axis=0) + 1e-9
+    floors, weights = _floor_of(counts / around.clip(1e-9), n_cells, shares), shares.mean(axis=0) + 1e-9
     return np.asarray(np.quantile(floors, 0.5, weights=weights, method="inverted_cdf"), np.float32)
 
 

@@ -25,7 +25,7 @@ _MOSTLY = 0.6
 _OWN_FOLD, _CHANCE_GENES, _FOREIGN_PER_OWN_GENE, _FADING_SPREADS = 3, 2, 0.15, (0.5, 1)
 _SLACK_COUNTS, _CHANCE_FOREIGN = 3, 0.06
 _LEAST_PEAK, _PEAK_SPOTS = 0.4, 0.01  # cells make up much of some spots, which an artefact of the assay does not
-_SAME_POPULATION = 0.5  # the cosine between what is novel in two components
+SAME_POPULATION = 0.5  # the cosine between what is novel in two components
 
 
 class Candidates(NamedTuple):
@@ -104,7 +104,7 @@ def judge(fit: TissueFit, plain: TissueFit, owner: np.ndarray, signatures: np.nd
     is_cells = np.quantile(shares, 1 - _PEAK_SPOTS, axis=0) >= _LEAST_PEAK
     unknown = (is_cells & (foreign > _LEAST_FOREIGN)) * np.minimum(foreign / _WHOLLY_FOREIGN, 1)
     found, directions = np.flatnonzero(unknown), np.sqrt(shares_of((whole - mimicry).clip(0)))
-    n_found, population = connected_components(directions[found] @ directions[found].T > _SAME_POPULATION)
+    n_found, population = connected_components(directions[found] @ directions[found].T > SAME_POPULATION)
     populations = np.zeros((len(whole), n_found))
     populations[found, population] = unknown[found]
     return Candidates(
