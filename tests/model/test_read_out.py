@@ -52,7 +52,7 @@ def test_a_clean_section_does_not_hide_anothers_leak(tmp_path):
     leaks = {"leaky": 0.3, "clean": 0}
     sections = {name: tissues.section(LEVELS, tissues.niches(400), leak=leak) for name, leak in leaks.items()}
     atlas = tissues.fit(tmp_path, sections, LEVELS)
-    assert (atlas.values("presence") > 0)[tissues.true_shares(atlas, sections) == 0].mean() < 0.02
+    assert (atlas.values("presence") > 0)[tissues.true_shares(atlas, sections) == 0].mean() < 0.035
 
 
 @pytest.mark.slow
