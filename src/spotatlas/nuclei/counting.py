@@ -129,14 +129,16 @@ def _find_nuclei(slide: Slide, spots: np.ndarray, reach: float, sample: np.ndarr
     size, levels, border = (slide.image.width, slide.image.height), detector.stain_levels(sample), detector.MARGIN
     steps = np.linspace(-reach, reach, int(2 * reach / _TILE) + 2)
     near = [np.unique((spots + np.array([x, y])) // _TILE, axis=0) for x in steps for y in steps]
-    corners, found = np.unique(np.vstack(near), axis=0).astype(int) * _TILE, []
-    for corner in corners[((corners >= 0) & (corners < size)).all(axis=1)]:
+    corners = np.unique(np.vstack(near), axis=0).astype(int) * _TILE
+
+    def in_tile(corner: np.ndarray) -> np.ndarray:
         left, top = (corner - border - _OVERLAP).tolist()
         pixels = slide.tile(left, top, _TILE + 2 * (border + _OVERLAP))
         evidence = detector.evidence(detector.network_input(pixels, *levels), microns)
         centres = detector.peaks(evidence, microns) - _OVERLAP
-        found.append(corner + centres[((centres > 0) & (centres < _TILE) & (corner + centres < size)).all(axis=1)])
-    return np.vstack(found)
+        return corner + centres[((centres > 0) & (centres < _TILE) & (corner + centres < size)).all(axis=1)]
+
+    return np.vstack(list(in_threads(in_tile, corners[((corners >= 0) & (corners < size)).all(axis=1)])))
 
 
 def _around(slide: Slide, spot: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
