@@ -70,7 +70,8 @@ def add_read_outs(
 
 def _number_populations(estimates: Estimates, assay: str, model: TunedModel) -> np.ndarray:
     """Their columns in `estimates.unknown`. Independent chunks each find the same ones again."""
-    n_types, earlier = model.spot_model.n_types, {}
+    n_types = model.spot_model.n_types
+    earlier: dict[int, np.ndarray] = {}
     for other in estimates.models:
         if other.assay == assay:
             earlier |= dict(zip(other.tuned["populations"], _surplus(other.tuned["profiles"], n_types), strict=True))
