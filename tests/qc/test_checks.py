@@ -249,7 +249,7 @@ def test_what_could_not_be_measured_does_not_pass(tmp_path):
     checks = runs.judge(scenarios.untrained(tmp_path, tissue, {"only": make_section(tissue, 1)}))["checks"]
     unmeasured = {name for name, check in checks.items() if check["status"] == "not_measured"}
     assert unmeasured >= {"outlying_sections", "markers", "flat_types", "reference_fit"}
-    assert "It takes 100 spots" in checks["reference_fit"]["reason"]
+    assert "It takes 50 spots" in checks["reference_fit"]["reason"]
     assert unmeasured == {name for name, check in checks.items() if check["value"] is None}
 
 
