@@ -50,7 +50,9 @@ def test_a_missing_type_is_named_by_its_genes_and_mapped(tmp_path):
 
 def test_a_duplicated_type_is_named(tmp_path):
     qc = spoiled(tmp_path, "duplicated type")
-    assert tripped(qc) - {"markers"} == {"similar_types", "self_test"}
+    assert tripped(qc) - {"markers", "flat_types"} == {"similar_types", "self_test"}
+    # Either twin may hold all of their sum, so their own maps, and no others, may be as uncertain as they vary.
+    assert set(qc["checks"]["flat_types"]["cell_types"]) <= {"Twin", scenarios.simulation()[2]}
     assert f"'Twin' and '{scenarios.simulation()[2]}'" in qc["checks"]["similar_types"]["reason"]
 
 

@@ -37,6 +37,7 @@ def check_flat(types: pd.DataFrame, edits: ReferenceEdits) -> Check:
         measure="lowest ratio of a type's spread between spots to its uncertainty in one spot",
         reason=reason,
         cure="Do not read patterns into the maps that vary less than their uncertainty: the type is absent, evenly "
-        f"spread, or not detectable at this depth. If it cannot be in this tissue, {edits.drop}.",
+        "spread, not detectable at this depth, or too like another type. "
+        f"If it cannot be in this tissue, {edits.drop}.",
         cell_types=flat,
     )
