@@ -60,8 +60,7 @@ def test_the_call_gives_what_the_stages_make_of_the_saved_files(spatial, tmp_pat
     with pytest.warns(UserWarning, match=".") as caught:
         atlas = spotatlas.deconvolve(spatial, cells, label="cell_type", section_key="slide", **QUICK, **settings)
 
-    shares = [expected.obsm["proportions"], expected.obsm["unknown"]]  # the type that is left out is unknown
-    pd.testing.assert_frame_equal(atlas.obs, expected.obs.join(shares))
+    pd.testing.assert_frame_equal(atlas.obs, expected.obs.join(expected.obsm["proportions"]))
     assert set(atlas.obsm) == set(expected.obsm)
     for key, values in expected.obsm.items():
         np.testing.assert_array_equal(atlas.obsm[key], values)

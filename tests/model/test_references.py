@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks import runs
 from benchmarks.measures import correlation
+from spotatlas.cli.simulate import make_reference, make_section, make_tissue
 from tests.model import tissues
 
 pytestmark = pytest.mark.slow
@@ -77,3 +78,11 @@ def test_a_whole_reference_leaves_nothing_unknown(tmp_path):
     assert atlas.unknown_types.empty
     assert not atlas.obs["unknown_share"].any()
     assert runs.judge(tmp_path)["status"] == "pass"
+
+
+@pytest.mark.parametrize("method", ["regression", "means"])
+def test_genes_that_a_few_cells_lack_by_chance_make_no_unknown_population(tmp_path, method):
+    tissue = make_tissue(600, 4)
+    sections = {"only": make_section(tissue, 400)}
+    atlas = tissues.fit(tmp_path, sections, make_reference(tissue, 10), reference={"method": method})
+    assert atlas.unknown_types.empty

@@ -81,7 +81,7 @@ def fit_components(sample: Sample, hold: Hold) -> Components:
 
     owners, nearest = np.eye(len(signatures))[states.owner], np.empty(0, int)
     if (wider := with_candidates(spots, narrow, start)).signal is not None:
-        found = judge(wider, fit, states.owner, signatures[:, genes], hold)
+        found = judge(wider, fit, states.owner, signatures[:, genes], states.resolution(genes), hold)
         fit, owners = _with_unknown(fit, wider, found, owners, spots)
         nearest = (found.unknown.T @ found.taken_for).argmax(axis=1)
     worth_fitting = np.union1d(genes, enough_genes(ranked, counts, fit.misfit(states.owner)))

@@ -40,6 +40,10 @@ class States:
         types, states = _profiles(cells, state, owner)
         return cls(owner, shares_of(shares[owner] * (states + 1e-12) / (types + 1e-12)), cells, state)
 
+    def resolution(self, genes: np.ndarray) -> float:
+        """The share that one count makes of these genes in the reference's cells. It is 0 without cells."""
+        return 0 if self.cells is None else 1 / max(float(self.cells[:, genes].sum()), 1)
+
     def without(self, is_held_out: np.ndarray) -> np.ndarray:
         """The profiles that the other cells give. A state that they lack keeps its own."""
         assert self.cells is not None

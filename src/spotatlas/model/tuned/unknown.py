@@ -81,8 +81,11 @@ def _seeds(counts: np.ndarray, expected: np.ndarray, bulk: np.ndarray, n_seeds: 
     return ((whole + shares_of(patterns.components_ * noise)) / 2 + 0.01 * bulk).astype(np.float32)
 
 
-def judge(fit: TissueFit, plain: TissueFit, owner: np.ndarray, signatures: np.ndarray, hold: Hold) -> Candidates:
-    """`plain` is the fit without free components. `signatures` has the genes of both."""
+def judge(
+    fit: TissueFit, plain: TissueFit, owner: np.ndarray, signatures: np.ndarray, resolution: float, hold: Hold
+) -> Candidates:
+    """`plain` is the fit without free components. `signatures` has the genes of both. `resolution` is the share of
+    those genes that one count makes in the reference's cells."""
     assert fit.signal is not None
     profiles, by_type = fit.likelihood().profiles, np.eye(len(signatures))[owner]
     counts = fit.signal * profiles.sum(axis=1)
@@ -95,7 +98,8 @@ def judge(fit: TissueFit, plain: TissueFit, owner: np.ndarray, signatures: np.nd
     # The plain fit's factors hide much of a missing type. But far from the reference, so much is off by chance that
     # what they hide can only add to a suspicion, and not raise one.
     unhidden = _mimicked(seen, plain._replace(platform=fit.platform).likelihood(), by_type, markers, hold)
-    hidden = np.maximum(_foreign(*unhidden[:3]) - _CHANCE_FOREIGN, _foreign_by_own_genes(seen, plain.known, spread))
+    by_own_genes = _foreign_by_own_genes(seen, plain.known, resolution, spread)
+    hidden = np.maximum(_foreign(*unhidden[:3]) - _CHANCE_FOREIGN, by_own_genes)
     near, far = _FADING_SPREADS
     weight = np.where(foreign > _LEAST_FOREIGN, (near / max(near, spread)) ** 2, np.interp(spread, [near, far], [1, 0]))
     foreign = np.maximum(foreign, weight * hidden)
@@ -133,9 +137,10 @@ def _foreign(taken: np.ndarray, trust: np.ndarray, novelty: np.ndarray) -> np.nd
     return (taken * (1 - trust)).sum(axis=1) + novelty.sum(axis=1)
 
 
-def _foreign_by_own_genes(seen: _Seen, known: np.ndarray, spread: float) -> np.ndarray:
-    """A type has genes of its own, which no state of the reference comes near."""
-    is_own = seen.at_least(2) > _OWN_FOLD * np.exp(2 * spread) * (shares_of(known).max(axis=0) + 1e-6)
+def _foreign_by_own_genes(seen: _Seen, known: np.ndarray, resolution: float, spread: float) -> np.ndarray:
+    """A type has genes of its own, which no state of the reference comes near. A few cells lack many by chance."""
+    highest = np.maximum(shares_of(known).max(axis=0) + 1e-6, resolution)
+    is_own = seen.at_least(2) > _OWN_FOLD * np.exp(2 * spread) * highest
     return _FOREIGN_PER_OWN_GENE * (is_own.sum(axis=1) - _CHANCE_GENES)
 
 
