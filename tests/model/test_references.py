@@ -86,3 +86,22 @@ def test_genes_that_a_few_cells_lack_by_chance_make_no_unknown_population(tmp_pa
     sections = {"only": make_section(tissue, 400)}
     atlas = tissues.fit(tmp_path, sections, make_reference(tissue, 10), reference={"method": method})
     assert atlas.unknown_types.empty
+
+
+def mean_signatures(cells):
+    return cells.to_df().groupby(cells.obs["cell_type"], observed=True).mean().T
+
+
+@pytest.mark.parametrize("least", [0, 1e-10], ids=["means", "regression"])
+def test_a_table_from_few_cells_makes_no_unknown_population(tmp_path, least):
+    tissue = make_tissue(600, 4)
+    table = mean_signatures(make_reference(tissue, 10)) + least
+    assert tissues.fit(tmp_path, {"only": make_section(tissue, 400)}, table).unknown_types.empty
+
+
+def test_a_table_from_few_cells_still_shows_what_it_lacks(tmp_path):
+    levels, cells = tissues.signatures(), tissues.niches(400)
+    sections = {"only": tissues.section(levels, cells)}
+    atlas = tissues.fit(tmp_path, sections, mean_signatures(tissues.reference(levels, [10, 10, 10, 0])))
+    assert len(atlas.unknown_types) == 1
+    assert np.corrcoef(atlas.obs["unknown_share"], tissues.true_shares(atlas, sections)["Type 04"])[0, 1] > 0.9

@@ -12,6 +12,7 @@ from spotatlas.model.tuned.shrinkage import shrunk, shrunk_types
 
 _MOST_STATES, _CELLS_PER_STATE, _COMPONENTS_IN_ALL = 6, 12, 96
 _DIRECTIONS = 6  # principal components in which a type's cells are clustered
+NO_SHARE = 1e-6  # a regression gives a gene without counts a tiny share, and not 0
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,12 @@ class States:
         return cls(owner, shares_of(shares[owner] * (states + 1e-12) / (types + 1e-12)), cells, state)
 
     def resolution(self, genes: np.ndarray) -> float:
-        """The share that one count makes of these genes in the reference's cells. It is 0 without cells."""
-        return 0 if self.cells is None else 1 / max(float(self.cells[:, genes].sum()), 1)
+        """The share that one count makes of these genes in the reference's cells. Without the cells, a type's least
+        share is taken for one count of its own."""
+        if self.cells is not None:
+            return 1 / max(float(self.cells[:, genes].sum()), 1)
+        shares = shares_of(self.profiles[:, genes])
+        return 1 / float((1 / shares.min(axis=1, where=shares > NO_SHARE, initial=1)).sum())
 
     def without(self, is_held_out: np.ndarray) -> np.ndarray:
         """The profiles that the other cells give. A state that they lack keeps its own."""

@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from spotatlas.model.tuned.genes import TissueFit
 from spotatlas.model.tuned.likelihood import Hold, Likelihood, Spots, shares_of
+from spotatlas.model.tuned.states import NO_SHARE
 
 LEAST_SPOTS, _SPOTS_PER_CANDIDATE = 50, 100
 MOST_CANDIDATES, _MOST_SEEDING_SPOTS = 8, 3000
@@ -139,7 +140,7 @@ def _foreign(taken: np.ndarray, trust: np.ndarray, novelty: np.ndarray) -> np.nd
 
 def _foreign_by_own_genes(seen: _Seen, known: np.ndarray, resolution: float, spread: float) -> np.ndarray:
     """A type has genes of its own, which no state of the reference comes near. A few cells lack many by chance."""
-    highest = np.maximum(shares_of(known).max(axis=0) + 1e-6, resolution)
+    highest = np.maximum(shares_of(known).max(axis=0) + NO_SHARE, resolution)
     is_own = seen.at_least(2) > _OWN_FOLD * np.exp(2 * spread) * highest
     return _FOREIGN_PER_OWN_GENE * (is_own.sum(axis=1) - _CHANCE_GENES)
 
