@@ -4,6 +4,7 @@ import re
 import zlib
 from base64 import b64decode
 from contextlib import suppress
+from itertools import product
 
 import anndata as ad
 import h5py
@@ -112,24 +113,28 @@ def markers_in(path):
     return {place for part in contents(path) for place in MARKER.findall(part.decode("latin-1"))}
 
 
-@pytest.fixture(scope="module", params=["a sheet", "one file"])
+@pytest.fixture(
+    scope="module", params=list(product(["a sheet", "one file"], ["tuned", "cell2location"])), ids=", ".join
+)
 def outputs(request, tmp_path_factory):
     """For each output, the places whose marker it holds."""
+    layout, priors = request.param
     folder, tissue = tmp_path_factory.mktemp(mark("home")), make_tissue(300, 3)
     sections = marked_sections(tissue)
-    config = write_inputs(folder, tissue, sections, in_one_file=request.param == "one file")
-    config["mapping"] = {"cells_per_spot": 8, "device": "cpu"}
+    config = write_inputs(folder, tissue, sections, in_one_file=layout == "one file")
+    config["mapping"] = {"cells_per_spot": 8, "device": "cpu", "priors": priors}
     config["cluster"] = {"account": mark("account"), "partition": mark("partition")}
     config["cluster"]["extra"] = [f"--mail-user={mark('mail')}"]
     config["report"] = {"columns": [mark("shown"), mark("shownobs")]}
     config["analysis"] = {"compare": mark("condition"), "donor": mark("donor"), "paired": False}
     config["analysis"] |= {"covariates": mark("covariate"), "within": mark("label")}
     planned = runs.plan_config(folder, config)
-    suffix = "-{}" if request.param == "one file" else ""
+    suffix = "-{}" if layout == "one file" else ""
     truth = {
         name: own.obsm["truth"].rename(index=f"{{}}{suffix.format(name)}".format) for name, own in sections.items()
     }
-    results = runs.finish(runs.fill_in(folder, truth, pd.Series(1.0, planned.signatures.index)))
+    platform = pd.Series(1.0, planned.signatures.index)
+    results = runs.finish(runs.fit(folder) if priors == "tuned" else runs.fill_in(folder, truth, platform))
     names = (path.relative_to(results) for path in results.rglob("*") if path.is_file())
     return {str(name): markers_in(results / name) for name in names if name.parts[0] != "work"}
 
