@@ -88,6 +88,7 @@ def test_an_atlas_of_the_former_tuned_priors_is_not_extended(finished, tmp_path)
     assert AtlasFile(former).models[0].training.priors == "tuned"
     with pytest.raises(UserError, match=r"an earlier version of the tuned priors.*Unset mapping\.extend"):
         tissues.plan(tmp_path, SECTIONS, GIVEN, mapping={"extend": str(former)})
+    assert tissues.plan(tmp_path, SECTIONS, GIVEN).plan.extends is None
 
 
 def test_edited_positions_change_the_merge_and_no_fit(finished, tmp_path):

@@ -132,6 +132,12 @@ def test_a_section_without_a_usable_image_is_told_what_to_give(tmp_path, made, m
 def test_beads_are_not_taken_for_visium_spots(tmp_path):
     with pytest.raises(UserError, match="lie 10 micrometres apart"):
         planned(tmp_path, section(hires=1), microns_per_pixel=0.1)
+    as_beads = {"nuclei": {"from_image": False}, "mapping": {"cells_per_spot": 1}}
+    run = planned(tmp_path, section(hires=1), config=as_beads, microns_per_pixel=0.1)
+    assert run.plan.assays[0].cells_per_spot == 1
+    corrected = planned(tmp_path, section(hires=1), microns_per_pixel=1)
+    assert corrected.plan.assays[0].cells_per_spot == pytest.approx(TRUE_COUNTS.mean(), rel=0.01)
+    assert planned(tmp_path, section(hires=1, spot_diameter_fullres=90), microns_per_pixel=0.1).plan.chunks
 
 
 def test_only_an_image_that_changed_is_read_again(tmp_path, monkeypatch):
