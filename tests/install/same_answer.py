@@ -28,7 +28,7 @@ by_workflow = ad.read_h5ad(project / "results/atlas.h5ad")
 spatial, reference = (ad.read_h5ad(data / f"{name}.h5ad") for name in ("spatial", "reference"))
 by_call = spotatlas.deconvolve(spatial, reference, label="cell_type", threads=1, **mapping)
 
-pd.testing.assert_frame_equal(by_call.obs, by_workflow.obs)
+pd.testing.assert_frame_equal(by_call.obs, by_workflow.obs.join(by_workflow.obsm["proportions"]))
 pd.testing.assert_frame_equal(by_call.obsm["proportions"], by_workflow.obsm["proportions"], atol=1e-5)
 largest = (by_call.obsm["proportions"] - by_workflow.obsm["proportions"]).abs().max(axis=None)
 print(f"The same answer from {Path(spotatlas.__file__).parent}: proportions differ by at most {largest:g}.")
