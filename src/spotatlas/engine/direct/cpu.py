@@ -26,30 +26,39 @@ class CpuSpots:
         self._tasks = list(pairwise(edges))
 
     def solve(self, likelihood: Likelihood, start: np.ndarray | None = None, rounds: int = ROUNDS) -> np.ndarray:
-        return self._run(likelihood, start, rounds, tallied_genes=0)[0]
+        return self._run(likelihood, start, rounds, 0, tallied_genes=0)[0]
 
-    def step(self, likelihood: Likelihood, start: np.ndarray | None, rounds: int) -> tuple[np.ndarray, Tally]:
+    def step(
+        self, likelihood: Likelihood, start: np.ndarray | None, rounds: int, cost: np.ndarray | float = 0
+    ) -> tuple[np.ndarray, Tally]:
         profiles = likelihood.profiles
-        signal, sums, misfit = self._run(likelihood, start, rounds, tallied_genes=profiles.shape[1])
+        signal, sums, misfit = self._run(likelihood, start, rounds, cost, tallied_genes=profiles.shape[1])
         ratios, discounts = sums[:, :, : len(profiles)].transpose(1, 2, 0)
         totals = signal.sum(axis=0, dtype=float)
         misfit += totals @ profiles.sum(axis=1)
         return signal, Tally(ratios * profiles, (totals[:, None] - discounts).clip(0) * profiles, misfit)
 
     def _run(
-        self, likelihood: Likelihood, start: np.ndarray | None, rounds: int, *, tallied_genes: int
+        self,
+        likelihood: Likelihood,
+        start: np.ndarray | None,
+        rounds: int,
+        cost: np.ndarray | float,
+        *,
+        tallied_genes: int,
     ) -> tuple[np.ndarray, np.ndarray, float]:
         n_components, n_genes = likelihood.profiles.shape
         width = -(-n_components // _BAND) * _BAND
         profiles, signal = np.zeros((width, n_genes), np.float32), np.ones((len(self._depth), width), np.float32)
         profiles[:n_components] = likelihood.profiles
         signal[:, :n_components] = even_start(self._depth, likelihood.profiles) if start is None else start
+        costs = np.full((len(signal), n_components), cost, np.float32)
         shared = profiles, profiles.sum(axis=1), *(np.asarray(each, np.float32) for each in likelihood[1:])
 
         def run(task: tuple[int, int]) -> tuple[np.ndarray, float]:
             rows, sums = slice(*task), np.zeros((tallied_genes, 2, width), np.float32)
             spots = self._pointers[task[0] : task[1] + 1], self._genes, self._counts, self._depth[rows], signal[rows]
-            return sums, _solve_spots(*spots, *shared, n_components, rounds, sums)
+            return sums, _solve_spots(*spots, costs[rows], *shared, n_components, rounds, sums)
 
         sums, misfit = np.zeros((tallied_genes, 2, width), np.float32), 0.0
         for own_sums, own_misfit in in_threads(run, self._tasks):
@@ -65,6 +74,7 @@ def _solve_spots(
     counts: np.ndarray,
     depth: np.ndarray,
     signal: np.ndarray,
+    costs: np.ndarray,
     profiles: np.ndarray,
     totals: np.ndarray,
     floor: np.ndarray,
@@ -98,7 +108,7 @@ def _solve_spots(
             _weigh(local, weights, observed, least, spread, mean, ratio, discount)
             _project(local, ratio, discount, gains, losses)
             for c in range(n_components):
-                exposure = max(totals[c] - losses[c], np.float32(1e-4) * totals[c]) + _TINY
+                exposure = max(totals[c] - losses[c], np.float32(1e-4) * totals[c]) + costs[spot, c] + _TINY
                 pull = (gains[c] + _PSEUDO_COUNT / weights[c]) / exposure
                 carried = _MOMENTUM * (steps[c] - _ONE) if (steps[c] - _ONE) * (pull - _ONE) > 0 else _ZERO
                 steps[c] = min(max(pull * (_ONE + carried), _ONE / _LARGEST_STEP), _LARGEST_STEP)

@@ -33,16 +33,25 @@ class TorchSpots:
             self._batches.append((slice(start, start + height), places, self._tensor(part.data)))
 
     def solve(self, likelihood: Likelihood, start: np.ndarray | None = None, rounds: int = ROUNDS) -> np.ndarray:
-        return self._run(likelihood, start, rounds, with_tally=False)[0]
+        return self._run(likelihood, start, rounds, 0, with_tally=False)[0]
 
-    def step(self, likelihood: Likelihood, start: np.ndarray | None, rounds: int) -> tuple[np.ndarray, Tally]:
-        return self._run(likelihood, start, rounds, with_tally=True)
+    def step(
+        self, likelihood: Likelihood, start: np.ndarray | None, rounds: int, cost: np.ndarray | float = 0
+    ) -> tuple[np.ndarray, Tally]:
+        return self._run(likelihood, start, rounds, cost, with_tally=True)
 
     def _run(
-        self, likelihood: Likelihood, start: np.ndarray | None, rounds: int, *, with_tally: bool
+        self,
+        likelihood: Likelihood,
+        start: np.ndarray | None,
+        rounds: int,
+        cost: np.ndarray | float,
+        *,
+        with_tally: bool,
     ) -> tuple[np.ndarray, Tally]:
         profiles, floor, dispersion = map(self._tensor, likelihood)
         signal = self._tensor(even_start(self._depth, likelihood.profiles) if start is None else start)
+        costs = (self._tensor(cost) + _TINY).expand_as(signal)
         sums, misfit = profiles.new_zeros((2, *profiles.shape)), profiles.new_zeros((), dtype=torch.float64)
         for rows, places, values in self._batches:
             own = signal[rows]
@@ -51,7 +60,7 @@ class TorchSpots:
             steps = torch.ones_like(own)
             for _ in range(rounds):
                 _, ratio, weight = _weigh(counts, own, profiles, least, spread)
-                pull = (ratio @ profiles.T + PSEUDO_COUNT / own) / (weight @ profiles.T + _TINY)
+                pull = (ratio @ profiles.T + PSEUDO_COUNT / own) / torch.addmm(costs[rows], weight, profiles.T)
                 carried = MOMENTUM * (steps - 1) * ((steps - 1) * (pull - 1) > 0)
                 steps = (pull * (1 + carried)).clamp(1 / LARGEST_STEP, LARGEST_STEP)
                 own *= steps
@@ -62,7 +71,7 @@ class TorchSpots:
         observed, expected = sums.cpu().numpy()
         return signal.cpu().numpy(), Tally(observed, expected, float(misfit))
 
-    def _tensor(self, values: np.ndarray) -> Tensor:
+    def _tensor(self, values: np.ndarray | float) -> Tensor:
         return torch.tensor(values, dtype=torch.float32, device=self._device)
 
 

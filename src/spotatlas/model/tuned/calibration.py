@@ -41,13 +41,16 @@ def train_read_out(
         rows = rng.integers(len(niches), size=len(n_cells))
         strays = rng.dirichlet(np.full(model.n_types, 0.3), len(rows))
         cells = rng.multinomial(n_cells, shares_of((1 - _STRAYS) * niches[rows] + _STRAYS * strays))
+        # The smaller a spot, the more of its cells lie partly outside it.
+        inside = rng.gamma(cells * n_cells[:, None]) / n_cells[:, None]
         recipe = Recipe(
             cells,
+            inside,
             rng.choice(depth, len(rows)).clip(1),
             unknown[rows].astype(np.float32),
             most_ambient * rng.random(len(rows)) ** 2,
         )
-        return simulator.run(recipe, rng, n_tissues=n_tissues, distance=distance), shares_of(cells)
+        return simulator.run(recipe, rng, n_tissues=n_tissues, distance=distance), shares_of(inside)
 
     n_spots = int(np.clip(_SIMULATED_COUNTS / len(model.genes), _LEAST_SPOTS, _MOST_SPOTS))
     fewest = max(np.clip(cells_per_spot, 1, _FEW_CELLS), least_cells)
@@ -73,7 +76,10 @@ def self_test_spots(simulator: Simulator, depth: float, cells_per_spot: float, s
     cells = known_mixtures(model.n_types, cells_per_spot, rng)
     no_unknown = np.zeros((len(cells), len(model.owners) - len(states.owner)), np.float32)
     found = simulator.run(
-        Recipe(cells, np.full(len(cells), depth), no_unknown, np.zeros(len(cells))), rng, n_tissues=FOLDS, distance=0
+        Recipe(cells, cells, np.full(len(cells), depth), no_unknown, np.zeros(len(cells))),
+        rng,
+        n_tissues=FOLDS,
+        distance=0,
     )
     return {
         "test_truth": shares_of(cells),

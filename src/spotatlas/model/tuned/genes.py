@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from spotatlas.model.tuned.likelihood import Likelihood, Spots, Tally, shares_of, sums_along
+from spotatlas.model.tuned.sparsity import sparsity_cost
 
 DISPERSION, FLOOR = 0.08, 0.02
 RIBOSOMAL = r"RP[LS]P?\d+[A-Z]?"  # they rise and fall together between studies, so their errors do not average out
@@ -14,7 +15,7 @@ _COUNTS_TIMES_MISFIT = 30  # counting noise matches the reference's own error at
 _LARGEST_MISFIT, _LARGEST_LOG_FACTOR = 0.25, 2
 _PULL_PER_SPOT = 0.03  # counts with which a gene's factor is drawn towards 1, as it trades off against a type's level
 _ROUNDS_PER_STEP = 3
-_PLAIN_STEPS, _CLOSE_MISFIT, _MOST_MOMENTUM, _CLOSE_STIFFNESS = 4, 0.14, 0.9, 0.1
+_PLAIN_STEPS, _CLOSE_MISFIT, _MOST_MOMENTUM = 4, 0.14, 0.9
 
 
 def by_information(signatures: np.ndarray, counts: sparse.csr_matrix, is_usable: np.ndarray) -> np.ndarray:
@@ -56,9 +57,11 @@ class TissueFit(NamedTuple):
         profiles = np.vstack([self.known * self.platform, self.free]).astype(np.float32)
         return Likelihood(profiles, FLOOR * self.bulk, np.full(len(self.bulk), DISPERSION, np.float32))
 
-    def stepped(self, spots: Spots, *, rounds: int = _ROUNDS_PER_STEP, stiffness: float = 0) -> "TissueFit":
+    def stepped(
+        self, spots: Spots, *, rounds: int = _ROUNDS_PER_STEP, stiffness: float = 0, cost: np.ndarray | float = 0
+    ) -> "TissueFit":
         """After one update of everything. `stiffness` holds each gene's factor back by that share of its counts."""
-        signal, tally = spots.step(self.likelihood(), self.signal, rounds)
+        signal, tally = spots.step(self.likelihood(), self.signal, rounds, cost)
         n_known = len(self.known)
         observed, expected = tally.observed[:n_known].sum(axis=0), tally.expected[:n_known].sum(axis=0)
         pull = _PULL_PER_SPOT * len(signal) + stiffness * tally.observed.sum(axis=0)
@@ -77,9 +80,9 @@ class TissueFit(NamedTuple):
         squares = ((observed / expected - 1) ** 2).clip(max=4)
         return float(np.sqrt((weights * squares).sum() / max((weights * others**2).sum(), 1e-9)))
 
-    def closeness(self, owner: np.ndarray) -> float:
-        """From 0, for a reference of another study, to 1 for one whose profiles are the tissue's."""
-        return max(0, 1 - (self.misfit(owner) / _CLOSE_MISFIT) ** 2)
+    def closeness(self, owner: np.ndarray, far: float = _CLOSE_MISFIT) -> float:
+        """From 0, for a reference whose misfit is `far`, to 1 for one whose profiles are the tissue's."""
+        return max(0, 1 - (self.misfit(owner) / far) ** 2)
 
     def platform_spread(self) -> float:
         """The standard deviation of the log of the genes' factors: how far the assay is from the reference's."""
@@ -106,21 +109,20 @@ def fit_platform(start: TissueFit, spots: Spots, owner: np.ndarray, n_steps: int
 
     The factors begin to move while the spots are still even mixtures, so that no type wins by the reference's quirks.
     They trade off against the types' levels, along a ridge whose far end is right only if the reference is. So the
-    closer the reference, the more momentum carries the fit along it, and the firmer the factors are held.
+    closer the reference, the more momentum carries the fit along it, and the more the prior of sparse spots counts.
     """
-    ahead, fit, chi_squares, closeness = start, start, [], 0.0
+    ahead, fit, chi_squares = start, start, []
+    cost: np.ndarray | float = 0
     for step in range(n_steps):
         last = fit
-        fit = ahead.stepped(spots, rounds=_ROUNDS_PER_STEP if step else 2, stiffness=_CLOSE_STIFFNESS * closeness)
+        fit = ahead.stepped(spots, rounds=_ROUNDS_PER_STEP if step else 2, cost=cost)
         assert fit.tally is not None
         assert fit.signal is not None
         chi_squares.append(fit.tally.misfit)
         ahead = fit
         if step >= _PLAIN_STEPS and last.signal is not None:
-            closeness = fit.closeness(owner)
-            momentum = np.float32(min(closeness, _MOST_MOMENTUM))
-            ahead = fit._replace(
-                platform=fit.platform * (fit.platform / last.platform) ** momentum,
-                signal=fit.signal * (fit.signal / last.signal).clip(0.5, 2) ** momentum,
-            )
+            momentum = np.float32(min(fit.closeness(owner), _MOST_MOMENTUM))
+            signal = fit.signal * (fit.signal / last.signal).clip(0.5, 2) ** momentum
+            ahead = fit._replace(platform=fit.platform * (fit.platform / last.platform) ** momentum, signal=signal)
+            cost = fit.closeness(owner, _LARGEST_MISFIT) * sparsity_cost(signal, ahead.likelihood(), owner)
     return fit, chi_squares

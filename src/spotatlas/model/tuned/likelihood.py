@@ -37,8 +37,10 @@ class Spots(Protocol):
     def solve(self, likelihood: Likelihood, start: np.ndarray | None = None, rounds: int = ROUNDS) -> np.ndarray:
         """The most likely signal, as spots x components. No spot's depends on another's."""
 
-    def step(self, likelihood: Likelihood, start: np.ndarray | None, rounds: int) -> tuple[np.ndarray, Tally]:
-        """The same, and the tally at that signal."""
+    def step(
+        self, likelihood: Likelihood, start: np.ndarray | None, rounds: int, cost: np.ndarray | float = 0
+    ) -> tuple[np.ndarray, Tally]:
+        """The same, and the tally at that signal. `cost` is the slope of minus the log of a prior on the signal."""
 
 
 Hold = Callable[[sparse.csr_matrix], Spots]

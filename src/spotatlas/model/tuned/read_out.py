@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 LOWER_LEVEL, UPPER_LEVEL = 0.04, 0.975  # a little wider than 90%, as no simulation has all that is wrong in a tissue
 _HIDDEN, _CONTEXTS, _OWN_FEATURES = 24, 2, 6
 _STEPS, _VALUES_PER_STEP, _LEAST_SPOTS_PER_STEP = 600, 2000, 32
-_PEAK_RATE, _DECAY = 0.02, 1.5
+_PEAK_RATE, _DECAY = 0.02, 50
 _VALUES_AT_ONCE = 2**14
 _VALUES_JUDGED, _SURE_GAIN = 50_000, 0.12
 _SMALL_SHARE = np.float32(0.01)
@@ -61,6 +61,7 @@ class ReadOut:
         weights = [getattr(network, each.name) for each in fields(cls)[:-1]]
         moments = [np.zeros((2, *each.shape), np.float32) for each in weights]
         size = max(_LEAST_SPOTS_PER_STEP, _VALUES_PER_STEP // truth.shape[1])
+        decay = _DECAY * network.context.size / np.count_nonzero(truth)  # few examples teach little of single types
         for step in range(1, _STEPS + 1):
             rows = rng.integers(len(truth), size=size)
             rate = _PEAK_RATE * min(step / 30, 1 - step / (_STEPS + 1))
@@ -70,7 +71,7 @@ class ReadOut:
                 square += 0.01 * (gradient**2 - square)
                 weight -= rate * mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-6)
             for own in (network.context, network.type_bias):
-                own *= 1 - rate * _DECAY
+                own *= np.exp(-rate * decay)
         # A simulation is not the tissue, so a network that gains little even there is only partly believed.
         some = slice(None, None, -(-truth.size // _VALUES_JUDGED))
         errors = [

@@ -26,6 +26,7 @@ class Recipe:
     """What some spots are made of."""
 
     cells: np.ndarray  # spots x types
+    inside: np.ndarray  # how much of those lies within the spot, in whole cells
     depth: np.ndarray
     unknown: np.ndarray  # spots x free components: their share of the counts
     ambient: np.ndarray  # the share of each spot's counts that is the tissue's average
@@ -61,6 +62,7 @@ class Simulator:
         used, nth = np.unique(nth, return_inverse=True)
 
         level = self.model.counts_per_cell * rng.lognormal(0, 0.4 * distance + 0.1 * bool(distance), cells.shape)
+        level *= recipe.inside[rows] / cells.clip(1)
         weights = self._sizes[pool[used]][nth] * level[spot, kind]
         members = sparse.csr_matrix((weights.astype(np.float32), (spot, nth)), (len(cells), len(used)))
         profiles = self._cell_profiles(pool[used], depth.mean() / cells.sum(axis=1).mean())
