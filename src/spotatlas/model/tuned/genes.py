@@ -57,6 +57,11 @@ class TissueFit(NamedTuple):
         profiles = np.vstack([self.known * self.platform, self.free]).astype(np.float32)
         return Likelihood(profiles, FLOOR * self.bulk, np.full(len(self.bulk), DISPERSION, np.float32))
 
+    def of_genes(self, genes: np.ndarray) -> "TissueFit":
+        tally = self.tally and Tally(self.tally.observed[:, genes], self.tally.expected[:, genes], self.tally.misfit)
+        profiles = self.known[:, genes], self.platform[genes], self.free[:, genes]
+        return TissueFit(*profiles, shares_of(self.bulk[genes]), self.signal, tally)
+
     def stepped(
         self, spots: Spots, *, rounds: int = _ROUNDS_PER_STEP, stiffness: float = 0, cost: np.ndarray | float = 0
     ) -> "TissueFit":

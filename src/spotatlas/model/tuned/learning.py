@@ -81,18 +81,18 @@ def fit_components(sample: Sample, hold: Hold) -> Components:
 
     owners, nearest = np.eye(len(signatures))[states.owner], np.empty(0, int)
     if (wider := with_candidates(spots, narrow, start)).signal is not None:
-        found = judge(wider, fit, states.owner, signatures[:, genes], states.resolution(genes), hold)
+        found = judge(wider, fit, narrow, states.owner, signatures[:, genes], states.resolution(genes), hold)
         fit, owners = _with_unknown(fit, wider, found, owners, spots)
         nearest = (found.unknown.T @ found.taken_for).argmax(axis=1)
     worth_fitting = np.union1d(genes, enough_genes(ranked, counts, fit.misfit(states.owner)))
     whole = _widened(fit, genes, counts, states, hold)
-    trusted = worth_fitting[_narrowed(whole, worth_fitting).is_trusted()]
+    trusted = worth_fitting[whole.of_genes(worth_fitting).is_trusted()]
     return Components(states, whole, owners, nearest, trusted, misfits)
 
 
 def learn(sample: Sample, hold: Hold) -> Learnt:
     found = fit_components(sample, hold)
-    fit, genes = _narrowed(found.whole, found.genes), found.genes
+    fit, genes = found.whole.of_genes(found.genes), found.genes
     likelihood, n_types, n_states = fit.likelihood(), len(sample.signatures), len(found.states.owner)
     totals = likelihood.profiles.sum(axis=1).clip(1e-20)
     yields = shares_of(found.parts[:n_types, :n_states]) @ totals[:n_states]
@@ -147,11 +147,3 @@ def _widened(fit: TissueFit, genes: np.ndarray, counts: sparse.csr_matrix, state
         whole = whole.stepped(spots, rounds=0)
     whole.platform[genes], whole.free[:, genes] = fit.platform, fit.free
     return whole
-
-
-def _narrowed(fit: TissueFit, genes: np.ndarray) -> TissueFit:
-    assert fit.tally is not None
-    tally = fit.tally._replace(observed=fit.tally.observed[:, genes], expected=fit.tally.expected[:, genes])
-    return TissueFit(
-        fit.known[:, genes], fit.platform[genes], fit.free[:, genes], shares_of(fit.bulk[genes]), fit.signal, tally
-    )

@@ -83,7 +83,13 @@ def _seeds(counts: np.ndarray, expected: np.ndarray, bulk: np.ndarray, n_seeds: 
 
 
 def judge(
-    fit: TissueFit, plain: TissueFit, owner: np.ndarray, signatures: np.ndarray, resolution: float, hold: Hold
+    fit: TissueFit,
+    plain: TissueFit,
+    observed: sparse.csr_matrix,
+    owner: np.ndarray,
+    signatures: np.ndarray,
+    resolution: float,
+    hold: Hold,
 ) -> Candidates:
     """`plain` is the fit without free components. `signatures` has the genes of both. `resolution` is the share of
     those genes that one count makes in the reference's cells."""
@@ -99,11 +105,18 @@ def judge(
     # The plain fit's factors hide much of a missing type. But far from the reference, so much is off by chance that
     # what they hide can only add to a suspicion, and not raise one.
     unhidden = _mimicked(seen, plain._replace(platform=fit.platform).likelihood(), by_type, markers, hold)
-    by_own_genes = _foreign_by_own_genes(seen, plain.known, resolution, spread)
+    profiles[len(owner) :] = _cross_fitted(fit, observed, hold)
+    confirmed = seen._replace(profiles=_with_companions(shares_of(profiles), shares_of(counts), by_type))
+    by_own_genes = _foreign_by_own_genes(confirmed, plain.known, resolution, spread)
     hidden = np.maximum(_foreign(*unhidden[:3]) - _CHANCE_FOREIGN, by_own_genes)
     near, far = _FADING_SPREADS
     weight = np.where(foreign > _LEAST_FOREIGN, (near / max(near, spread)) ** 2, np.interp(spread, [near, far], [1, 0]))
-    foreign = np.maximum(foreign, weight * hidden)
+    # A state made of doublets, such as microglia with myelin, can mimic a missing type. A type's mean cannot.
+    means = plain._replace(known=shares_of(signatures)).likelihood()
+    beyond_means = _mimicked(confirmed, means, np.eye(len(signatures)), markers, hold)[2]
+    by_means = beyond_means.sum(axis=1) > np.maximum(foreign, weight * hidden)
+    novelty = np.where(by_means[:, None], beyond_means, novelty)
+    foreign = np.max([foreign, weight * hidden, beyond_means.sum(axis=1)], axis=0)
 
     shares = shares_of(counts)[:, len(owner) :]
     is_cells = np.quantile(shares, 1 - _PEAK_SPOTS, axis=0) >= _LEAST_PEAK
@@ -119,6 +132,18 @@ def judge(
         novelty + 1e-6 * whole,
         taken,
     )
+
+
+def _cross_fitted(fit: TissueFit, counts: sparse.csr_matrix, hold: Hold) -> np.ndarray:
+    """The free profiles, with each half of the genes measured in the spots that the other half picks. Among shallow
+    spots, a component can otherwise make any rare gene its own, by picking the spots that have a count of it."""
+    free, by_level = fit.free.copy(), np.argsort(fit.bulk, kind="stable")
+    halves = [np.sort(by_level[start::2]) for start in (0, 1)]
+    held = [hold(counts[:, genes]) for genes in halves]
+    for own, other in ((0, 1), (1, 0)):
+        half = fit.of_genes(halves[own])._replace(signal=held[other].solve(fit.of_genes(halves[other]).likelihood()))
+        free[:, halves[own]] = half.stepped(held[own], rounds=0).stepped(held[own], rounds=0).free
+    return free
 
 
 def _mimicked(
