@@ -25,8 +25,9 @@ def test_the_signal_and_the_tally_are_the_cpus(monkeypatch, n_spots, n_component
     counts = sparse.csr_matrix(dense[:, ::-1], dtype=np.int32)[:, ::-1]
     likelihood = Likelihood(profiles, 0.02 * profiles.mean(axis=0), rng.uniform(0.01, 0.3, 150).astype(np.float32))
     solvers = cpu.CpuSpots(counts), gpu.TorchSpots(torch.device(DEVICE), counts)
+    cost = rng.random((n_spots, n_components), np.float32)
 
-    (signal, tally), (found, found_tally) = (solver.step(likelihood, None, rounds) for solver in solvers)
+    (signal, tally), (found, found_tally) = (solver.step(likelihood, None, rounds, cost) for solver in solvers)
     solved = [solver.solve(likelihood, signal + 1, 2) for solver in solvers]
 
     for ours, theirs in [(found, signal), solved, *zip(found_tally, tally, strict=True)]:

@@ -25,13 +25,14 @@ def problem(n_components, depth):
     return counts, Likelihood(profiles, 0.02 * profiles.mean(axis=0), rng.uniform(0.02, 0.2, 150).astype(np.float32))
 
 
-def most_likely(counts, likelihood):
+def most_likely(counts, likelihood, cost=0):
     profiles, floor, dispersion = (each.astype(float) for each in likelihood)
 
     def loss(logs):
         mean = np.exp(logs) @ profiles + counts.sum() * floor
         negative_binomial = counts * np.log(mean) - (counts + 1 / dispersion) * np.log1p(dispersion * mean)
-        return -np.where(counts > 0, negative_binomial, -mean).sum() - PSEUDO_COUNT * logs.sum()
+        prior = PSEUDO_COUNT * logs - cost * np.exp(logs)
+        return -np.where(counts > 0, negative_binomial, -mean).sum() - prior.sum()
 
     start = np.full(len(profiles), np.log(max(counts.sum(), 1) / len(profiles)))
     return np.exp(optimize.minimize(loss, start, method="L-BFGS-B", bounds=[(-9, 12)] * len(start), tol=1e-14).x)
@@ -44,6 +45,16 @@ def test_a_spots_signal_is_the_maximum_of_its_likelihood(hold, n_components, dep
     expected, spots = np.array([most_likely(row, likelihood) for row in counts]), hold(sparse.csr_matrix(counts))
     np.testing.assert_allclose(spots.solve(likelihood, rounds=500), expected, atol=0.001 * depth)
     np.testing.assert_allclose(spots.solve(likelihood), expected, atol=0.01 * depth)
+
+
+@solvers
+def test_a_cost_enters_as_the_slope_of_a_prior(hold):
+    counts, likelihood = problem(5, 300)
+    costs = np.random.default_rng(0).random((len(counts), 5))
+    expected = [most_likely(row, likelihood, cost) for row, cost in zip(counts, costs, strict=True)]
+    np.testing.assert_allclose(
+        hold(sparse.csr_matrix(counts)).step(likelihood, None, 500, costs)[0], expected, atol=0.3
+    )
 
 
 @solvers

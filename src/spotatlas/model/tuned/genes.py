@@ -15,7 +15,7 @@ _COUNTS_TIMES_MISFIT = 30  # counting noise matches the reference's own error at
 _LARGEST_MISFIT, _LARGEST_LOG_FACTOR = 0.25, 2
 _PULL_PER_SPOT = 0.03  # counts with which a gene's factor is drawn towards 1, as it trades off against a type's level
 _ROUNDS_PER_STEP = 3
-_PLAIN_STEPS, _CLOSE_MISFIT, _MOST_MOMENTUM = 4, 0.14, 0.9
+_PLAIN_STEPS, _CLOSE_MISFIT, _MOST_MOMENTUM, _CLOSE_STIFFNESS = 4, 0.14, 0.9, 0.04
 
 
 def by_information(signatures: np.ndarray, counts: sparse.csr_matrix, is_usable: np.ndarray) -> np.ndarray:
@@ -114,19 +114,21 @@ def fit_platform(start: TissueFit, spots: Spots, owner: np.ndarray, n_steps: int
 
     The factors begin to move while the spots are still even mixtures, so that no type wins by the reference's quirks.
     They trade off against the types' levels, along a ridge whose far end is right only if the reference is. So the
-    closer the reference, the more momentum carries the fit along it, and the more the prior of sparse spots counts.
+    closer the reference, the more momentum carries the fit along it, and the firmer the factors and spots are held.
     """
-    ahead, fit, chi_squares = start, start, []
+    ahead, fit, chi_squares, closeness = start, start, [], 0.0
     cost: np.ndarray | float = 0
     for step in range(n_steps):
         last = fit
-        fit = ahead.stepped(spots, rounds=_ROUNDS_PER_STEP if step else 2, cost=cost)
+        rounds = _ROUNDS_PER_STEP if step else 2
+        fit = ahead.stepped(spots, rounds=rounds, stiffness=_CLOSE_STIFFNESS * closeness, cost=cost)
         assert fit.tally is not None
         assert fit.signal is not None
         chi_squares.append(fit.tally.misfit)
         ahead = fit
         if step >= _PLAIN_STEPS and last.signal is not None:
-            momentum = np.float32(min(fit.closeness(owner), _MOST_MOMENTUM))
+            closeness = fit.closeness(owner)
+            momentum = np.float32(min(closeness, _MOST_MOMENTUM))
             signal = fit.signal * (fit.signal / last.signal).clip(0.5, 2) ** momentum
             ahead = fit._replace(platform=fit.platform * (fit.platform / last.platform) ** momentum, signal=signal)
             cost = fit.closeness(owner, _LARGEST_MISFIT) * sparsity_cost(signal, ahead.likelihood(), owner)

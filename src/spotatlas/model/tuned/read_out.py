@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 LOWER_LEVEL, UPPER_LEVEL = 0.04, 0.975  # a little wider than 90%, as no simulation has all that is wrong in a tissue
 _HIDDEN, _CONTEXTS, _OWN_FEATURES = 24, 2, 6
 _STEPS, _VALUES_PER_STEP, _LEAST_SPOTS_PER_STEP = 600, 2000, 32
-_PEAK_RATE, _DECAY = 0.02, 50
+_PEAK_RATE, _DECAY = 0.02, 80
 _VALUES_AT_ONCE = 2**14
 _VALUES_JUDGED, _SURE_GAIN = 50_000, 0.12
 _SMALL_SHARE = np.float32(0.01)

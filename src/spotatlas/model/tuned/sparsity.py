@@ -1,4 +1,4 @@
-"""The prior on a spot's abundances while the genes' factors are learnt: a spot lacks most types.
+"""The prior on a spot's abundances while the genes' factors are learnt: a type that could be absent often is.
 
 No signal can be negative. So factors that put a little of every type into every spot give each spot more freedom to
 fit its own counting noise, and without a prior they drift there: rare types grow, and common ones shrink.
@@ -8,16 +8,15 @@ import numpy as np
 
 from spotatlas.model.tuned.likelihood import Likelihood, shares_of
 
-_POWER, _ERRORS = 0.5, 0.3  # a type's counts w have the density (w + 0.3 standard errors) ** -0.5
-
 
 def sparsity_cost(signal: np.ndarray, likelihood: Likelihood, owner: np.ndarray) -> np.ndarray:
-    """Spots x states: the slope of minus the log prior at this signal."""
+    """Spots x states: the slope of minus the log prior at this signal. It fades within a few standard errors of zero,
+    so a type that is plainly in every spot does not feel it."""
     totals, by_type = likelihood.profiles.sum(axis=1), np.eye(owner.max() + 1, dtype=np.float32)[owner]
     counts = signal * totals @ by_type
     profiles = shares_of(by_type.T * signal.sum(axis=0) @ likelihood.profiles)
     errors = _standard_errors(counts, profiles, likelihood.dispersion)
-    return (_POWER / (counts + _ERRORS * errors + 1e-3)).astype(np.float32) @ by_type.T * totals
+    return (np.exp(-counts / errors) / errors).astype(np.float32) @ by_type.T * totals
 
 
 def _standard_errors(counts: np.ndarray, profiles: np.ndarray, dispersion: np.ndarray) -> np.ndarray:

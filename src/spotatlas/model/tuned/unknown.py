@@ -22,7 +22,7 @@ _STEPS, _STIFF_STEPS = 24, 6  # at first the genes' factors are held, or they wo
 _MARKERS, _LEAST_MARKERS = 25, 3
 _MARKERS_OF_A_STATE = 0.55  # the level, over the expected one, that a type's markers reach in any state of it
 _LEAST_FOREIGN, _WHOLLY_FOREIGN = 0.2, 0.6  # shares of a component that are no known type's; docs/reference.md has data
-_MOSTLY = 0.6
+_MOSTLY, _LEAST_AGREEMENT = 0.6, 0.45
 _OWN_FOLD, _CHANCE_GENES, _FOREIGN_PER_OWN_GENE, _FADING_SPREADS = 3, 2, 0.15, (0.5, 1)
 _SLACK_COUNTS, _CHANCE_FOREIGN = 3, 0.06
 _LEAST_PEAK, _PEAK_SPOTS = 0.4, 0.01  # cells make up much of some spots, which an artefact of the assay does not
@@ -105,22 +105,20 @@ def judge(
     # The plain fit's factors hide much of a missing type. But far from the reference, so much is off by chance that
     # what they hide can only add to a suspicion, and not raise one.
     unhidden = _mimicked(seen, plain._replace(platform=fit.platform).likelihood(), by_type, markers, hold)
-    profiles[len(owner) :] = _cross_fitted(fit, observed, hold)
-    confirmed = seen._replace(profiles=_with_companions(shares_of(profiles), shares_of(counts), by_type))
-    by_own_genes = _foreign_by_own_genes(confirmed, plain.known, resolution, spread)
+    by_own_genes = _foreign_by_own_genes(seen, plain.known, resolution, spread)
     hidden = np.maximum(_foreign(*unhidden[:3]) - _CHANCE_FOREIGN, by_own_genes)
     near, far = _FADING_SPREADS
     weight = np.where(foreign > _LEAST_FOREIGN, (near / max(near, spread)) ** 2, np.interp(spread, [near, far], [1, 0]))
     # A state made of doublets, such as microglia with myelin, can mimic a missing type. A type's mean cannot.
     means = plain._replace(known=shares_of(signatures)).likelihood()
-    beyond_means = _mimicked(confirmed, means, np.eye(len(signatures)), markers, hold)[2]
-    by_means = beyond_means.sum(axis=1) > np.maximum(foreign, weight * hidden)
-    novelty = np.where(by_means[:, None], beyond_means, novelty)
+    beyond_means = _mimicked(seen, means, np.eye(len(signatures)), markers, hold)[2]
     foreign = np.max([foreign, weight * hidden, beyond_means.sum(axis=1)], axis=0)
 
     shares = shares_of(counts)[:, len(owner) :]
     is_cells = np.quantile(shares, 1 - _PEAK_SPOTS, axis=0) >= _LEAST_PEAK
-    unknown = (is_cells & (foreign > _LEAST_FOREIGN)) * np.minimum(foreign / _WHOLLY_FOREIGN, 1)
+    agreement = _agreement(fit, observed, hold)
+    is_foreign = (agreement > _LEAST_AGREEMENT) & (foreign * agreement > _LEAST_FOREIGN)
+    unknown = (is_cells & is_foreign) * np.minimum(foreign / _WHOLLY_FOREIGN, 1)
     found, directions = np.flatnonzero(unknown), np.sqrt(shares_of((whole - mimicry).clip(0)))
     n_found, population = connected_components(directions[found] @ directions[found].T > SAME_POPULATION)
     populations = np.zeros((len(whole), n_found))
@@ -129,21 +127,20 @@ def judge(
         shares_of(taken * (trust**2 + 1e-9)) * (1 - unknown[:, None]),
         populations[:, np.argsort(-shares.mean(axis=0) @ populations)],
         (unknown > 0) & (unknown > _MOSTLY).any(),
-        novelty + 1e-6 * whole,
+        np.maximum(novelty, beyond_means) + 1e-6 * whole,
         taken,
     )
 
 
-def _cross_fitted(fit: TissueFit, counts: sparse.csr_matrix, hold: Hold) -> np.ndarray:
-    """The free profiles, with each half of the genes measured in the spots that the other half picks. Among shallow
-    spots, a component can otherwise make any rare gene its own, by picking the spots that have a count of it."""
-    free, by_level = fit.free.copy(), np.argsort(fit.bulk, kind="stable")
-    halves = [np.sort(by_level[start::2]) for start in (0, 1)]
-    held = [hold(counts[:, genes]) for genes in halves]
-    for own, other in ((0, 1), (1, 0)):
-        half = fit.of_genes(halves[own])._replace(signal=held[other].solve(fit.of_genes(halves[other]).likelihood()))
-        free[:, halves[own]] = half.stepped(held[own], rounds=0).stepped(held[own], rounds=0).free
-    return free
+def _agreement(fit: TissueFit, observed: sparse.csr_matrix, hold: Hold) -> np.ndarray:
+    """The correlation between each free component's maps by two halves of the genes. Among shallow spots, a
+    component can make any rare gene its own by picking the spots that have a count of it, but no other gene agrees."""
+    by_level, totals = np.argsort(fit.bulk, kind="stable"), fit.likelihood().profiles.sum(axis=1)
+    maps = []
+    for genes in (np.sort(by_level[::2]), np.sort(by_level[1::2])):
+        shares = shares_of(hold(observed[:, genes]).solve(fit.of_genes(genes).likelihood()) * totals)
+        maps.append((shares - shares.mean(axis=0))[:, len(fit.known) :])
+    return (maps[0] * maps[1]).sum(axis=0) / np.linalg.norm(maps, axis=1).prod(axis=0).clip(1e-20)
 
 
 def _mimicked(
