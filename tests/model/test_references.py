@@ -5,10 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks import accuracy, runs, unknown
-from benchmarks.measures import DATA, correlation
+from benchmarks import runs
+from benchmarks.measures import correlation
 from spotatlas.cli.simulate import make_reference, make_section, make_tissue
-from tests.engine.problems import needs_real_data
 from tests.model import tissues
 
 pytestmark = pytest.mark.slow
@@ -108,9 +107,11 @@ def test_a_table_from_few_cells_still_shows_what_it_lacks(tmp_path):
     assert np.corrcoef(atlas.obs["unknown_share"], tissues.true_shares(atlas, sections)["Type 04"])[0, 1] > 0.9
 
 
-@needs_real_data
-def test_a_state_made_of_doublets_does_not_hide_a_missing_type(tmp_path):
-    """Some of these microglia were segmented with the myelin around them."""
-    data = DATA / "merfish_hypothalamus_same_platform"
-    atlas = accuracy.fit(data, tmp_path, without=("OD Mature",))
-    assert unknown.follows(atlas, unknown.true_shares(data, atlas)["OD Mature"]) >= 0.75
+def test_nearly_empty_spots_do_not_hide_a_missing_type(tmp_path):
+    depth = np.where(np.arange(1200) % 4, 0.001, 0.5)[:, None]
+    sections = {"A": tissues.section(LEVELS, tissues.niches(1200), depth=depth)}
+    atlas = tissues.fit(tmp_path, sections, LEVELS.drop(columns=MISSING))
+    is_tissue = atlas.obs["mapped_counts"] > 100
+    assert len(atlas.unknown_types) == 1
+    true = tissues.true_shares(atlas, sections)[MISSING]
+    assert correlation(atlas.obs["unknown_share"][is_tissue], true[is_tissue]) >= 0.75

@@ -16,6 +16,7 @@ from spotatlas.model.tuned.unknown import Candidates, judge, with_candidates
 
 STEPS = 24
 _SETTLING_STEPS, _WIDENING_STEPS = 3, 3
+_NEARLY_EMPTY = 0.02  # of the counts of a deep spot
 _SIZE_EXPONENT = 0.7  # a type's counts in the reference say less than all about its counts in a spot
 
 
@@ -45,7 +46,7 @@ class Components:
     misfits: list[float]  # after each step
 
     def counts_by_owner(self) -> np.ndarray:
-        """Of the sample's spots."""
+        """Of the spots that took part."""
         assert self.whole.signal is not None
         return self.whole.signal * self.whole.likelihood().profiles.sum(axis=1) @ self.owners
 
@@ -70,7 +71,9 @@ class Learnt:
 
 
 def fit_components(sample: Sample, hold: Hold) -> Components:
-    counts, signatures = sample.counts.astype(np.float32), sample.signatures
+    """Nearly empty spots, as off the tissue, take no part: their chance counts would pass for populations."""
+    depth, signatures = sums_along(sample.counts, 1), sample.signatures
+    counts = sample.counts[depth >= _NEARLY_EMPTY * np.quantile(depth, 0.9)].astype(np.float32)
     states = States.find(signatures, sample.cells, sample.cell_type)
     ranked = by_information(signatures, counts, sample.is_usable)
     genes = first_genes(ranked, counts)

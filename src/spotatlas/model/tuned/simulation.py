@@ -26,7 +26,7 @@ class Recipe:
     """What some spots are made of."""
 
     cells: np.ndarray  # spots x types
-    inside: np.ndarray  # how much of those lies within the spot, in whole cells
+    inside: np.ndarray  # the same, with each cell weighted by how much of it lies within the spot
     depth: np.ndarray
     unknown: np.ndarray  # spots x free components: their share of the counts
     ambient: np.ndarray  # the share of each spot's counts that is the tissue's average

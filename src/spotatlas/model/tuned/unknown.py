@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from spotatlas.model.tuned.genes import TissueFit
-from spotatlas.model.tuned.likelihood import Hold, Likelihood, Spots, shares_of
+from spotatlas.model.tuned.likelihood import Hold, Likelihood, Spots, shares_of, sums_along
 from spotatlas.model.tuned.states import NO_SHARE
 
 LEAST_SPOTS, _SPOTS_PER_CANDIDATE = 50, 100
@@ -109,10 +109,7 @@ def judge(
     hidden = np.maximum(_foreign(*unhidden[:3]) - _CHANCE_FOREIGN, by_own_genes)
     near, far = _FADING_SPREADS
     weight = np.where(foreign > _LEAST_FOREIGN, (near / max(near, spread)) ** 2, np.interp(spread, [near, far], [1, 0]))
-    # A state made of doublets, such as microglia with myelin, can mimic a missing type. A type's mean cannot.
-    means = plain._replace(known=shares_of(signatures)).likelihood()
-    beyond_means = _mimicked(seen, means, np.eye(len(signatures)), markers, hold)[2]
-    foreign = np.max([foreign, weight * hidden, beyond_means.sum(axis=1)], axis=0)
+    foreign = np.maximum(foreign, weight * hidden)
 
     shares = shares_of(counts)[:, len(owner) :]
     is_cells = np.quantile(shares, 1 - _PEAK_SPOTS, axis=0) >= _LEAST_PEAK
@@ -127,7 +124,7 @@ def judge(
         shares_of(taken * (trust**2 + 1e-9)) * (1 - unknown[:, None]),
         populations[:, np.argsort(-shares.mean(axis=0) @ populations)],
         (unknown > 0) & (unknown > _MOSTLY).any(),
-        np.maximum(novelty, beyond_means) + 1e-6 * whole,
+        novelty + 1e-6 * whole,
         taken,
     )
 
@@ -135,11 +132,12 @@ def judge(
 def _agreement(fit: TissueFit, observed: sparse.csr_matrix, hold: Hold) -> np.ndarray:
     """The correlation between each free component's maps by two halves of the genes. Among shallow spots, a
     component can make any rare gene its own by picking the spots that have a count of it, but no other gene agrees."""
-    by_level, totals = np.argsort(fit.bulk, kind="stable"), fit.likelihood().profiles.sum(axis=1)
+    by_level, depth = np.argsort(fit.bulk, kind="stable"), sums_along(observed, 1) + 1e-9
     maps = []
     for genes in (np.sort(by_level[::2]), np.sort(by_level[1::2])):
-        shares = shares_of(hold(observed[:, genes]).solve(fit.of_genes(genes).likelihood()) * totals)
-        maps.append((shares - shares.mean(axis=0))[:, len(fit.known) :])
+        half = fit.of_genes(genes).likelihood()
+        shares = shares_of(hold(observed[:, genes]).solve(half) * half.profiles.sum(axis=1))[:, len(fit.known) :]
+        maps.append((shares - np.average(shares, 0, depth)) * np.sqrt(depth)[:, None])
     return (maps[0] * maps[1]).sum(axis=0) / np.linalg.norm(maps, axis=1).prod(axis=0).clip(1e-20)
 
 
