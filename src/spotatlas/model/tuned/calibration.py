@@ -16,6 +16,7 @@ _FEW_CELLS, _MANY_CELLS = 8, 30  # a spot of more cells than that is as good as 
 _LEFT_AMBIENT, _AMBIENT_PER_FLOOR = 0.03, 2  # the more stray RNA is taken out, the more may be left
 _STRAYS = 0.03  # of cells, that are of any type whatever their niche
 _DISTANCE_PER_SPREAD = 0.25  # how far a gene may be off in one type, for the spread of the genes' factors
+_MOST_TRUST = 0.8  # the network alone makes bins too pure, and their maps follow the truth less well
 _DISPUTED_LEVEL, _DISPUTED_LABELS, _CLOSE_TYPES = 0.2, 0.35, 0.05
 
 
@@ -67,7 +68,7 @@ def train_read_out(
     disputed = _disputed(truth, simulator.type_profiles, doubt, rng)
     network = ReadOut.train(spots, truth.astype(np.float32), disputed, rng)
     likeness = sureness(len(signal)) / (1 + spread**2)  # few spots, or a far reference, simulate less well
-    return replace(network, trust=np.asarray(network.trust * likeness, np.float32))
+    return replace(network, trust=np.asarray(network.trust * min(likeness, _MOST_TRUST), np.float32))
 
 
 def self_test_spots(simulator: Simulator, depth: float, cells_per_spot: float, seed: int) -> dict[str, np.ndarray]:
