@@ -23,7 +23,6 @@ def _standard_errors(counts: np.ndarray, profiles: np.ndarray, dispersion: np.nd
     """Of each type's counts in each spot, from the Fisher information of the mean spot."""
     depth, mean = counts.sum(axis=1, keepdims=True) + 1e-3, counts.mean(axis=0, dtype=float) @ profiles + 1e-9
     information = profiles / (mean * (1 + dispersion * mean)) @ profiles.T
-    information += (
-        np.eye(len(profiles)) / depth.mean() ** 2
-    )  # even between twins, no more than a whole spot is in doubt
+    # Even between twins, no more than a whole spot is in doubt.
+    information += np.eye(len(profiles)) / depth.mean() ** 2
     return np.sqrt(np.diag(np.linalg.inv(information)) * depth / depth.mean())
