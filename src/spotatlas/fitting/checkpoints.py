@@ -21,22 +21,15 @@ def train(problem: Problem, engine: str, hardware: Hardware, checkpoints: Path) 
     """Solve the problem, unless that was done before."""
     version = str(MODEL_VERSIONS["cell2location"])
     done = checkpoint_file(checkpoints, engine, version, problem.fingerprint())
-    if fit := _finished_fit(done):
-        return fit
+    if done.exists():
+        try:
+            fit = Fit.load(done)
+            log.info("These counts were fitted with these settings before: reusing %s", done)
+            return fit
+        except UserError:
+            log.warning("Training afresh, as the checkpoint %s is damaged.", done)
     fit = load_engine(engine)(problem, hardware, done.with_suffix(".pt"))
     fit.record.versions[VERSION_KEY] = version
     fit.save(done)
     done.with_suffix(".pt").unlink(missing_ok=True)
-    return fit
-
-
-def _finished_fit(path: Path) -> Fit | None:
-    if not path.exists():
-        return None
-    try:
-        fit = Fit.load(path)
-    except UserError:
-        log.warning("Training afresh, as the checkpoint %s is damaged.", path)
-        return None
-    log.info("These counts were fitted with these settings before: reusing %s", path)
     return fit

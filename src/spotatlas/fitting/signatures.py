@@ -1,5 +1,6 @@
 """The stages that write signatures.csv."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -22,18 +23,15 @@ from spotatlas.plan.schema import Plan
 
 @stage
 def take_signatures(*, plan: Path, summary: list[Path], signatures: Path, receipt: Path) -> None:
-    """Those that need no training."""
+    """Those that need no training: the cluster means, the extended atlas's or the user's own."""
     made = Plan.load(plan)
-    write_signatures(untrained_signatures(made, summary), signatures)
-    write_receipt(receipt, signatures, made.signatures_fingerprint)
-
-
-def untrained_signatures(plan: Plan, summary: list[Path]) -> pd.DataFrame:
-    """The cluster means if there is a reference's summary, and else the extended atlas's or the user's own."""
     if summary:
         cells = ReferenceSummary.load(summary[0])
-        return _table(cells.cluster_means(), cells)
-    return AtlasFile(plan.extends).signatures if plan.extends else read_signatures(plan.reference)
+        table = _table(cells.cluster_means(), cells)
+    else:
+        table = AtlasFile(made.extends).signatures if made.extends else read_signatures(made.reference)
+    write_signatures(table, signatures)
+    write_receipt(receipt, signatures, made.signatures_fingerprint)
 
 
 @stage
@@ -52,29 +50,22 @@ def fit_reference(
     if made.signature_origin.is_direct:
         values = BatchEffects.fit(cells.groups, cells.n_cells, cells.sums).signatures(cells.n_cells, cells.sums)
     else:
-        values = _trained(cells, made, reference, genes, checkpoints, hardware)
+        done = checkpoint_file(checkpoints, cells.fingerprint(), made.signature_origin.method, str(made.seed))
+        values = _kept(done.with_suffix(".npy"), lambda: _regress(cells, reference, genes, hardware, made.seed))
     write_signatures(_table(values, cells), signatures)
     write_receipt(receipt, signatures, made.signatures_fingerprint)
 
 
-def _trained(
-    cells: ReferenceSummary, made: Plan, reference: Reference, genes: Genes, checkpoints: Path, hardware: Hardware
-) -> np.ndarray:
-    done = regression_checkpoint(checkpoints, cells, made)
+def _kept(done: Path, regress: Callable[[], np.ndarray]) -> np.ndarray:
+    """Types x genes, from this checkpoint, which is made if it is missing."""
     if done.exists():
         log.info("These cells were fitted with these settings before: reusing %s", done)
     else:
-        values = _regress(cells, reference, genes, hardware, made.seed)
+        values = regress()
         with atomic(done) as partial:
             np.save(partial, values)
     with reading_back(done):
         return np.load(done)
-
-
-def regression_checkpoint(checkpoints: Path, cells: ReferenceSummary, plan: Plan) -> Path:
-    """It holds types x genes."""
-    made_from = cells.fingerprint(), plan.signature_origin.method, str(plan.seed)
-    return checkpoint_file(checkpoints, *made_from).with_suffix(".npy")
 
 
 def _regress(cells: ReferenceSummary, reference: Reference, genes: Genes, hardware: Hardware, seed: int) -> np.ndarray:
