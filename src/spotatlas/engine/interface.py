@@ -1,6 +1,6 @@
 """What an engine is given. Importing this file loads no torch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -81,12 +81,8 @@ class Hardware:
     was_given_gpu: bool = False
 
 
-class Engine(Protocol):
-    def __call__(self, problem: Problem, hardware: Hardware, checkpoint: Path) -> Fit:
-        """Fit the problem. Go on from the checkpoint if it exists, and keep it up to date."""
-
-
-def load_engine(name: str) -> Engine:
+def load_engine(name: str) -> Callable[[Problem, Hardware, Path], Fit]:
+    """It fits the problem. It goes on from the checkpoint at the path if that exists, and keeps it up to date."""
     return import_module({"fused": "spotatlas.engine.fused", "cell2location": "spotatlas.engine.stock"}[name]).fit
 
 

@@ -160,12 +160,9 @@ class Shard:
 
     def gather(self) -> dict[str, Tensor] | None:
         """On rank 0, `kept` for all spots, in which form any number of ranks can take it up."""
-        spots = self.ranks.gather_spots(self.kept["spots"])
-        return (
-            None
-            if spots is None
-            else {name: spots if name == "spots" else each.cpu() for name, each in self.kept.items()}
-        )
+        if (spots := self.ranks.gather_spots(self.kept["spots"])) is None:
+            return None
+        return {name: spots if name == "spots" else each.cpu() for name, each in self.kept.items()}
 
     def take_up(self, whole: dict[str, Tensor]) -> None:
         for name, kept in self.kept.items():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import pynvml
 from filelock import FileLock, Timeout
@@ -18,11 +18,6 @@ from spotatlas.core.logs import log
 from spotatlas.core.units import GIB
 
 Answer = TypeVar("Answer")
-
-
-class UsableGpus(NamedTuple):
-    obstacle: str | None  # why PyTorch cannot train on them
-    smallest_gib: float | None
 
 
 def _ask(query: Callable[..., Answer], *arguments: Any) -> Answer | None:
@@ -61,12 +56,13 @@ def has_gpu() -> bool:
     return bool(visible_gpus() and _sizes_by_uuid()) or any(name.startswith("MIG-") for name in named_gpus())
 
 
-def usable_gpus(n_needed: int) -> UsableGpus:
-    """NVML and CUDA number the cards differently, so NVML is asked only by UUID, and PyTorch for the rest."""
+def usable_gpus(n_needed: int) -> tuple[str | None, float | None]:
+    """Why PyTorch cannot train on them, if so, and the GiB of the smallest."""
+    # NVML and CUDA number the cards differently, so NVML is asked only by UUID, and PyTorch for the rest.
     obstacle, sizes = _ask_pytorch(n_needed)
     names = tuple(visible_gpus())  # CUDA takes the start of a UUID too
     sizes += [gib for uuid, gib in _sizes_by_uuid().items() if gib and uuid.startswith(names)]
-    return UsableGpus(obstacle, min(sizes, default=None))
+    return obstacle, min(sizes, default=None)
 
 
 def _ask_pytorch(n_needed: int) -> tuple[str | None, list[float]]:

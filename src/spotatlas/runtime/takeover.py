@@ -55,10 +55,6 @@ class RunRecord:
         is_requeued = job == os.environ.get("SLURM_JOB_ID") and self.owner.get("restarts", 0) < _restarts()
         return bool(job) and (is_requeued or is_over(job))
 
-    @property
-    def has_jobs_out_of_sight(self) -> bool:
-        return self.owner["executor"] not in ("local", "slurm")
-
     def jobs_left(self) -> str:
         """Those that still run or wait, in words."""
         if name := self.owner.get("job_name"):
@@ -118,7 +114,7 @@ def _is_surely_gone(run: RunRecord, *, is_locked: bool, say: Say) -> bool:
             f"This folder is locked by {run}, and it cannot be told from here whether that still runs. Give the same "
             "command on that machine, or run `snakemake --unlock` if you know that the process is gone."
         )
-    elif run.has_jobs_out_of_sight:
+    elif run.owner["executor"] not in ("local", "slurm"):  # whose jobs cannot be seen
         say(
             f"An earlier Snakemake ({run}) was killed, and its {run.owner['executor']} jobs may still run. When they "
             "have ended, run `snakemake --unlock`."

@@ -4,7 +4,7 @@ A site's own rules show only when a job is sent. So a trial job is: held, looked
 """
 
 import re
-from functools import cached_property
+from functools import cache, cached_property
 
 from spotatlas.config.cluster import Cluster
 from spotatlas.core.errors import UserError
@@ -28,7 +28,7 @@ class Route:
 
     def __init__(self, cluster: Cluster, gpus: int) -> None:
         self._cluster, self._gpus, self._own = cluster, gpus, own_job()
-        self._trials: dict[tuple[str | None, Ceiling], Placement | str] = {}
+        self._try = cache(self._send_trial)
 
     @cached_property
     def partition(self) -> str | None:
@@ -89,13 +89,8 @@ class Route:
             options["gpus"] = ":".join(str(resources[name]) for name in ("gpu_model", "gpu") if name in resources)
         return [f"--{option}={value}" for option, value in options.items() if value] + self._cluster.sbatch_arguments
 
-    def _try(self, partition: str | None, size: Ceiling) -> Placement | str:
-        """Where the job went, or why it cannot run."""
-        if (partition, size) not in self._trials:
-            self._trials[partition, size] = self._send_trial(partition, size)
-        return self._trials[partition, size]
-
     def _send_trial(self, partition: str | None, size: Ceiling) -> Placement | str:
+        """Where the job went, or why it cannot run."""
         sizes = f"--mem={size.megabytes:.0f}", f"--time={size.minutes:.0f}"
         # Not --test-only, which also refuses while the nodes are down for a day.
         trial = "--hold", "--job-name=spotatlas-trial", "--mail-type=NONE", "--output=/dev/null", "--wrap=true"
