@@ -1,7 +1,6 @@
 """What goes into the page and the files beside it. No browser is needed."""
 
 import csv
-import shutil
 import zlib
 from base64 import b64decode
 
@@ -9,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 
-from benchmarks import runs
+from benchmarks import runs, scenarios
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.messages import listing
 from spotatlas.report import colours, maps
@@ -17,7 +16,7 @@ from spotatlas.report.frames import frame_of
 from spotatlas.report.gene_counts import GeneCounts
 from spotatlas.report.links import CheckLinks
 from spotatlas.report.packing import pack
-from spotatlas.report.shares import TENTHS_BELOW, Shares, StoredShares, encode
+from spotatlas.report.shares import TENTHS_BELOW, Shares, encode, total_cells
 from tests.report.example import FORMULA, MARKUP, SECTIONS
 
 pytestmark = pytest.mark.xdist_group("report")
@@ -31,7 +30,7 @@ def unpack(text, count):
 def packed(example, room=1e7):
     planned = runs.load(example.results.parent)
     genes = GeneCounts(planned, example.qc["cell_types"], [])
-    return maps.Maps(example.atlas, planned.store, StoredShares(example.atlas), [], genes, [], room)
+    return maps.Maps(example.atlas, planned.store, total_cells(example.atlas), [], genes, [], room)
 
 
 @pytest.mark.parametrize("largest", [0, 255, 256, 2**16, 2**32 - 1])
@@ -55,7 +54,7 @@ def test_a_spot_gets_back_its_own_rounded_share_interval_and_presence(tenths_bel
 
 def test_intervals_are_only_ever_rounded_outwards():
     low, estimate, high = np.sort(np.random.default_rng(0).beta(0.4, 2, (3, 3000)), axis=0)
-    exact, wide = (encode(Shares(estimate, low, high, None), 0, step) for step in (1, 50))
+    exact, wide = (encode(Shares(estimate, low, high, np.zeros(3000)), 0, step) for step in (1, 50))
 
     def of_spots(coded, name):
         return coded.table[name][coded.starts[coded.level] + coded.variant]
@@ -65,15 +64,17 @@ def test_intervals_are_only_ever_rounded_outwards():
     assert set(of_spots(wide, "high") - of_spots(exact, "high")) == {0, 10, 20, 30, 40}
 
 
-def test_without_calibrated_intervals_the_posterior_gives_them(example, tmp_path):
-    with h5py.File(shutil.copy(example.atlas.path, tmp_path), "r+") as file:
-        for key in ("proportions_low", "proportions_high", "presence"):
-            del file["obsm"][key]
-    stored = StoredShares(AtlasFile(tmp_path / "atlas.h5ad"))
-    shares = stored.of_type(3)
-    means, q05 = (example.atlas.values(f"{summary}_cell_abundance_w_sf") for summary in ("means", "q05"))
-    assert (stored.is_calibrated, shares.presence) == (False, None)
-    assert shares.low / shares.estimate == pytest.approx((q05 / means)[:, 3], rel=1e-4)
+def test_the_spots_of_an_atlas_that_had_no_intervals_get_them_when_it_is_extended(tmp_path):
+    tissue, sections, _ = scenarios.simulation()
+    first = scenarios.untrained(tmp_path / "first", tissue, {"S1": sections["S1"]}) / "results/atlas.h5ad"
+    with h5py.File(first, "r+") as file:  # as release 0.1.0 wrote it
+        for key in ("obsm/proportions_low", "obsm/proportions_high", "obsm/presence", "uns/spotatlas/self_test"):
+            del file[key]
+    results = runs.finish(scenarios.untrained(tmp_path / "second", tissue, sections, mapping={"extend": str(first)}))
+    atlas = AtlasFile(results / "atlas.h5ad")
+    shares = Shares.of_type(atlas, 3).at(atlas.rows("S1"))
+    assert ((shares.low <= shares.estimate) & (shares.estimate < shares.high) & (shares.high <= 1)).all()
+    assert "Intervals are those of proportions_low and proportions_high" in (results / "report.html").read_text()
 
 
 def test_a_page_that_lacks_room_gives_up_detail_but_no_spot(example, monkeypatch):

@@ -32,7 +32,7 @@ class Spots:
 
     @classmethod
     def read(cls, atlas: AtlasFile, store: SectionStore, selection: Selection, groups: Mapping[str, list[str]]) -> Self:
-        unknown = atlas.table("unknown") if "unknown" in atlas.keys("obsm") else atlas.obs[[]]
+        unknown = atlas.table("unknown")
         populations = Populations.read(atlas.cell_types, groups, list(unknown.columns))
         unknown_shares, depth = unknown.to_numpy(np.float32), atlas.obs["mapped_counts"].to_numpy(np.float32)
         known = atlas.values(abundance_key("means")) * atlas.obs["detection"].to_numpy(np.float32)[:, None]

@@ -42,8 +42,8 @@ class Labelled:
     colours: Mapping[str, str]  # by label
     missing: str = "no label"
     of_types: bool = False
-    is_fact: bool = True
     is_users: bool = False
+    is_fact = True
 
 
 Layer = Graded | Labelled
@@ -54,14 +54,9 @@ def result_layers(atlas: AtlasFile, totals: np.ndarray, type_colours: Mapping[st
     obs, by_type = atlas.obs, {name: type_colours[name] for name in atlas.cell_types}
     decimals = int(np.clip(np.ceil(np.log10(30 / (np.median(totals) or 1))), 0, 4))
     yield Graded("total", "Total cells", totals, decimals, "Cells per spot", " cells", is_fact=True)
-    # In an older atlas, columns of these names could only be the user's own.
-    if {"main_type", "second_type", "spot_class"} <= set(obs) and obs["spot_class"].isin(_SPOT_CLASSES).all():
-        yield _known_labels("dominant", "Main type", obs["main_type"], by_type, of_types=True)
-        yield _known_labels("second_type", "Second type", obs["second_type"], by_type, of_types=True)
-        yield _known_labels("spot_class", "Spot class", obs["spot_class"], _SPOT_CLASSES)
-    else:
-        main = atlas.values("proportions").argmax(axis=1)
-        yield Labelled("dominant", "Main type", main, by_type, of_types=True, is_fact=False)
+    yield _known_labels("dominant", "Main type", obs["main_type"], by_type, of_types=True)
+    yield _known_labels("second_type", "Second type", obs["second_type"], by_type, of_types=True)
+    yield _known_labels("spot_class", "Spot class", obs["spot_class"], _SPOT_CLASSES)
     if "nuclei" in obs and pd.api.types.is_float_dtype(obs["nuclei"]):
         yield Graded("nuclei", "Counted nuclei", obs["nuclei"].to_numpy(), 0, "Nuclei per spot")
     if populations := unknown_populations(atlas):
@@ -110,9 +105,7 @@ def users_layers(atlas: AtlasFile, analysis: Analysis, shown: Report) -> Iterato
 
 
 def _known_labels(key: str, title: str, column: pd.Series, known: Mapping[str, str], **more: bool) -> Labelled:
-    given = column.astype("category")
-    named = {**known} | {name: colours.OTHER for name in given.cat.categories if name and name not in known}
-    return Labelled(key, title, given.cat.set_categories(list(named)).cat.codes.to_numpy(), named, "none", **more)
+    return Labelled(key, title, pd.Categorical(column, list(known)).codes, known, "none", **more)
 
 
 def _own_labels(key: str, title: str, column: pd.Series) -> Labelled:

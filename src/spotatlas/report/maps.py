@@ -16,7 +16,7 @@ from spotatlas.report.frames import Frame, frame_of
 from spotatlas.report.gene_counts import GeneCounts
 from spotatlas.report.layers import Graded, Labelled, Layer
 from spotatlas.report.packing import pack, pack_json, pack_steps
-from spotatlas.report.shares import TENTHS_BELOW, CodedShares, Shares, StoredShares, encode
+from spotatlas.report.shares import TENTHS_BELOW, CodedShares, Shares, encode
 from spotatlas.report.stain import pack_stains
 from spotatlas.store.sections import SectionStore
 
@@ -66,15 +66,15 @@ class Maps:
         self,
         atlas: AtlasFile,
         store: SectionStore,
-        shares: StoredShares,
+        totals: np.ndarray,
         groups: Iterable[Shares],
         genes: GeneCounts,
         layers: Iterable[Layer],
         room: float,
         pitch_um: float | None = None,
     ) -> None:
-        """The `groups` are numbered after the types. `room` is in characters."""
-        self._atlas, self._stored, self._groups, self._genes = atlas, shares, list(groups), genes
+        """`totals` are the spots' cells. The `groups` are numbered after the types. `room` is in characters."""
+        self._atlas, self._totals, self._groups, self._genes = atlas, totals, list(groups), genes
         self.shown = min(1.0, MOST_VALUES / (len(atlas.obs) * len(atlas.cell_types)))
         self._rows = {name: _sample(rows, self.shown) for name, rows in atlas.sections.items()}
         frame_of_section = partial(self._frame, store=store, pitch_um=pitch_um)
@@ -96,9 +96,7 @@ class Maps:
             for name in frames
         ]
         self.has_stain = [bool(stain) for stain in stains.values()]
-        self.is_calibrated = shares.is_calibrated
-        self.about = {name: part.about for name, part in parts.items()}
-        self.about |= {"hasPresence": shares.has_presence, "countsPer": _COUNTS_PER}
+        self.about = {name: part.about for name, part in parts.items()} | {"countsPer": _COUNTS_PER}
 
     def _within(self, room: float) -> dict[str, Packed]:
         """The types and their markers, with the least saving that fits them into the room."""
@@ -180,18 +178,17 @@ class Maps:
 
     def _shares(self, number: int) -> Shares:
         group = number - len(self._atlas.cell_types)
-        return self._stored.of_type(number) if group < 0 else self._groups[group]
+        return Shares.of_type(self._atlas, number) if group < 0 else self._groups[group]
 
     def _survey(self, number: int) -> tuple[dict[str, Any], dict[Saving, float]]:
         """A type's scales, and roughly the least room that it takes after each saving."""
         shares = self._shares(number)
-        about = {
+        about: dict[str, Any] = {
             "proportion": self._summary(shares.estimate, digits=7),
-            "cells": self._summary(shares.estimate * self._stored.totals),
+            "cells": self._summary(shares.estimate * self._totals),
             "uncertainty": self._summary(shares.high - shares.low),
+            "presence": {"means": self._means(shares.presence == 1)},
         }
-        if shares.presence is not None:
-            about["presence"] = {"means": self._means(shares.presence == 1)}
         stride = len(shares.estimate) // _TRIAL_SPOTS
         sizes = dict.fromkeys(Saving, 0.0)
         for saving in Saving if stride else ():

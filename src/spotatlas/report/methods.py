@@ -40,7 +40,7 @@ def write_methods(
         ),
         *([f"We left out {counted(plan.n_dropped_spots, 'spot')}."] if plan.n_dropped_spots else []),
         _scale(atlas, models),
-        *_uncertainty(atlas),
+        _uncertainty(atlas),
         *describe_analysis(analysis, plan, answers),
     ]
     text = " ".join(sentences)
@@ -149,18 +149,16 @@ def _priors(model: FittedModel) -> str:
     return f"spotatlas's tuned priors for {cells:g} cells per spot"
 
 
-def _uncertainty(atlas: AtlasFile) -> list[str]:
-    if atlas.self_test is None:
-        return []
+def _uncertainty(atlas: AtlasFile) -> str:
     if atlas.models[0].tuned:
-        return [
+        return (
             "The proportions and their 90% intervals were read from each spot's fit by a network that was trained on "
             "simulated spots like the tissue's."
-        ]
+        )
     sources = "each spot's Fisher information and the uncertainty of each type's level"
-    if (atlas.self_test["spots_from"] == "held-out cells").all():
+    if (atlas.about["self_test"]["spots_from"] == "held-out cells").all():
         sources += ", with the variation between cells that mixtures of held-out reference cells showed"
-    return [f"The 90% intervals of the proportions combine {sources}."]
+    return f"The 90% intervals of the proportions combine {sources}."
 
 
 def _alphas(model: FittedModel) -> str:

@@ -52,7 +52,7 @@ class Overview:
 
     def flags(self, kind: str, name: str) -> list[dict[str, str]]:
         """The warnings and failures that name one of the `sections` or `cell_types`."""
-        named = [check for check in self.concerns if name in check.get(kind, [])]
+        named = [check for check in self.concerns if name in check[kind]]
         return [{"name": check["name"], "title": check["title"]} for check in named]
 
     def sections_worst_first(self) -> list[dict[str, Any]]:

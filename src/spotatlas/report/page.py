@@ -32,7 +32,7 @@ from spotatlas.report.methods import write_methods
 from spotatlas.report.nuclei import counted_sections
 from spotatlas.report.overview import Overview
 from spotatlas.report.privacy import folder_hider
-from spotatlas.report.shares import Shares, StoredShares
+from spotatlas.report.shares import Shares, total_cells
 from spotatlas.report.statistics import statistics
 
 ROOM = 28.5e6  # characters for the maps, the answers and the evidence. With the rest, a mail's 30 MB.
@@ -88,16 +88,16 @@ def report(
     # These come first, as the maps take the room that they leave.
     parts = Markup().join(Markup(templates.get_template(name).render()) for name in ("answers.html", "evidence.html"))
 
-    shares, groups = StoredShares(merged), list(found.get("groups", []))
+    totals, groups = total_cells(merged), list(found["groups"])
     maps = Maps(
         merged,
         planned.store,
-        shares,
+        totals,
         (Shares.of_group(by_spot, number) for number in range(len(groups))),
         GeneCounts(planned, judged["cell_types"], shown.genes),
         chain(
             layers.users_layers(merged, analysis, shown),
-            layers.result_layers(merged, shares.totals, overview.type_colours),
+            layers.result_layers(merged, totals, overview.type_colours),
             layers.analysis_layers(by_spot, overview.colours, analysis),
         ),
         ROOM - len(parts.encode()),

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from spotatlas.atlas.format import abundance_key, storage_keys
+from spotatlas.atlas.format import INTERVAL_KEYS, storage_keys
 from spotatlas.atlas.reader import AtlasFile
 
 TENTHS_BELOW = 100  # in thousandths: a share under 10% has a decimal
@@ -21,39 +21,25 @@ class Shares:
     estimate: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    presence: np.ndarray | None
+    presence: np.ndarray
+
+    @classmethod
+    def of_type(cls, atlas: AtlasFile, number: int) -> Self:
+        """Read by itself, so that memory does not grow with the types."""
+        key = storage_keys(atlas.cell_types)[number]
+        return cls(*(atlas.read(f"obsm/{table}/{key}") for table in ("proportions", *INTERVAL_KEYS, "presence")))
 
     @classmethod
     def of_group(cls, by_spot: Mapping[str, np.ndarray], number: int) -> Self:
         return cls(*(by_spot[f"group_{key}"][:, number] for key in ("proportions", "low", "high", "presence")))
 
     def at(self, rows: slice) -> "Shares":
-        presence = None if self.presence is None else self.presence[rows]
-        return Shares(self.estimate[rows], self.low[rows], self.high[rows], presence)
+        return Shares(self.estimate[rows], self.low[rows], self.high[rows], self.presence[rows])
 
 
-class StoredShares:
-    """Reads a type at a time, so that memory does not grow with the types."""
-
-    def __init__(self, atlas: AtlasFile) -> None:
-        self._atlas, self._keys, stored = atlas, storage_keys(atlas.cell_types), atlas.keys("obsm")
-        self.has_presence, self.is_calibrated = "presence" in stored, "proportions_low" in stored
-        self.totals = sum((self._read("cells", key) for key in self._keys), np.zeros(len(atlas.obs)))
-        # Without calibrated intervals, the posterior's of the abundance is divided by the spot's total.
-        self._abundance = 1 if self.is_calibrated else atlas.values(abundance_key("means")).sum(axis=1)
-
-    def of_type(self, number: int) -> Shares:
-        key = self._keys[number]
-        if self.is_calibrated:
-            low, high = self._read("proportions_low", key), self._read("proportions_high", key)
-        else:
-            ends = (self._read(abundance_key(end), f"{end}cell_abundance_w_sf_{key}") for end in ("q05", "q95"))
-            low, high = ((end / self._abundance).clip(0, 1) for end in ends)
-        presence = self._read("presence", key) if self.has_presence else None
-        return Shares(self._read("proportions", key), low, high, presence)
-
-    def _read(self, table: str, column: str) -> np.ndarray:
-        return self._atlas.read(f"obsm/{table}/{column}")
+def total_cells(atlas: AtlasFile) -> np.ndarray:
+    """Of each spot. This too reads a type at a time."""
+    return sum((atlas.read(f"obsm/cells/{key}") for key in storage_keys(atlas.cell_types)), np.zeros(len(atlas.obs)))
 
 
 @dataclass(frozen=True)
@@ -79,7 +65,7 @@ def encode(shares: Shares, tenths_below: int, bounds_step: int = 1) -> CodedShar
     estimate, low, high = (thousandths(each, tenths_below) for each in (shares.estimate, shares.low, shares.high))
     if bounds_step > 1:
         low, high = low // bounds_step * bounds_step, -(-high // bounds_step) * bounds_step
-    presence = np.ones_like(estimate) if shares.presence is None else shares.presence.astype(int) + 1
+    presence = shares.presence.astype(int) + 1
     key_of_spot, keys = pd.factorize(np.ravel_multi_index((estimate, low, high, presence), _SHAPE))
     columns = np.unravel_index(keys, _SHAPE)
     commonest_first = np.lexsort((keys, -np.bincount(key_of_spot), columns[0]))

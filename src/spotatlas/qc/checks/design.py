@@ -11,7 +11,7 @@ _MOST_QUOTED = 5
 
 def check_design(design: Mapping[str, Any]) -> Check:
     """`design` is from answers.json. This check is not in qc.json, which does not depend on `analysis`."""
-    warnings, untested = design["warnings"], design.get("untested")
+    warnings, untested = design["warnings"], design["untested"]
     findings = [untested] * bool(untested) + warnings[:_MOST_QUOTED]
     findings += ["results/plan.txt has more."] * (len(warnings) > _MOST_QUOTED)
     status: Status = "not_measured" if untested else "pass"

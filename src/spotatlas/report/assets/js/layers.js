@@ -11,7 +11,7 @@ import { markedText, typeLink } from "names.js";
 import { percent, significant, spotPercent, whole } from "numbers.js";
 import { column, shares } from "spots.js";
 
-const { others, genes, hasPresence, countsPer } = atlas.maps;
+const { others, genes, countsPer } = atlas.maps;
 const RAMPS = { viridis: VIRIDIS, diverging: DIVERGING };
 const asPercent = (share) => `${significant(100 * share)}%`;
 const asNumber = (value) => whole(significant(value, 6));
@@ -110,7 +110,7 @@ export function measuresOf(type) {
     ["proportion", { ...proportion, label: "proportion" }],
     ["cells", { ...cells, label: "cells per spot" }],
     ["uncertainty", { ...uncertainty, label: "uncertainty" }],
-    ...(hasPresence ? [["presence", { ...presence, label: "present or absent" }]] : []),
+    ["presence", { ...presence, label: "present or absent" }],
     ...type.markers.map((own, rank) => [`marker${rank + 1}`, { ...countsLayer(own, `${own.name} (marks ${name})`), label: `marker ${own.name}` }]),
   ]);
 }

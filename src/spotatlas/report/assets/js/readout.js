@@ -47,8 +47,8 @@ export async function spotReadout(section, spot, barcode, drawn) {
   const held = await Promise.all([...types, ...groups].map(async (type) => ({ type, own: await shares(section, type) })));
   held.sort((a, b) => Number(a.type.isGroup ?? 0) - Number(b.type.isGroup ?? 0) || b.own.estimate(spot) - a.own.estimate(spot));
   const rows = held.map(({ type, own }) => {
-    const presence = atlas.maps.hasPresence ? [html("small", {}, PRESENCE[own.presence(spot)].name)] : [];
-    return html("tr", {}, named(type), cell(`${spotPercent(own.estimate(spot), type)}%`), cell(interval(own, type, spot), ...presence));
+    const presence = html("small", {}, PRESENCE[own.presence(spot)].name);
+    return html("tr", {}, named(type), cell(`${spotPercent(own.estimate(spot), type)}%`), cell(interval(own, type, spot), presence));
   });
   return [
     button("×", close, { class: "tool close", "aria-label": "Close this spot" }),
