@@ -1,4 +1,4 @@
-"""Settings for what is worked out from the finished atlas. Changing them never trains again."""
+"""Settings for what is worked out from the finished atlas, and shown of it. Changing them never trains again."""
 
 from pydantic import Field
 
@@ -38,3 +38,11 @@ class Analysis(Group):
     """The number of groups of co-located types. null: a third of the number of types, from 2 to 12."""
     niches: Count | None = Field(default=None, ge=2, le=50)
     """The number of niches, which are kinds of neighbourhood. null: the largest number from 2 to 8 that is stable."""
+
+
+class Report(Group):
+    columns: Names = Field(default=[], max_length=50)
+    """Columns of the sample sheet, of `section_table` or of obs that the report may show, beside those named under
+    `analysis`. It shows no others, as it is made to be forwarded. A column that varies within sections gets a map."""
+    genes: Names = Field(default=[], max_length=50)
+    """Genes whose counts the report maps, by symbol or Ensembl ID. They need not be in the reference."""

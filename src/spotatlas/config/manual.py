@@ -27,11 +27,11 @@ def _rows(group: type[Group], prefix: str) -> Iterator[tuple[str, str]]:
         if isinstance(kind, type) and issubclass(kind, Group):
             yield from _rows(kind, f"{prefix}{key}.")
             continue
-        default = "none" if field.is_required() else f"`{json.dumps(field.default).strip(chr(34))}`"
+        default = json.dumps(field.default).strip('"')
         meaning = " ".join((field.description or "").split())
         if get_origin(kind) is Literal and not all(f"`{choice}`" in meaning for choice in get_args(kind)):
             meaning += f" One of {', '.join(f'`{choice}`' for choice in get_args(kind))}."
-        yield prefix.partition(".")[0] or "Top level", f"| `{prefix}{key}` | {default} | {meaning} |"
+        yield prefix.partition(".")[0] or "Top level", f"| `{prefix}{key}` | `{default}` | {meaning} |"
 
 
 def generated_files() -> dict[Path, str]:

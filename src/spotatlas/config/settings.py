@@ -6,13 +6,12 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from spotatlas.config.analysis import Analysis
+from spotatlas.config.analysis import Analysis, Report
 from spotatlas.config.base import Count, Group
 from spotatlas.config.cluster import Cluster
 from spotatlas.config.extension import edits, filled_in, fixed_settings
 from spotatlas.config.fitting import Chunking, Mapping, Nuclei
 from spotatlas.config.input_files import Genes, Reference, Spots
-from spotatlas.config.report import Report
 from spotatlas.core.errors import UserError
 
 
@@ -109,8 +108,6 @@ def parse_settings(config: abc.Mapping[str, Any], *, source: str = "config/confi
 
 def _explain(error: ErrorDetails) -> str:
     key = ".".join(str(part) for part in error["loc"] if part != "bool" and "[" not in str(part))
-    if error["type"] == "missing":
-        return f"{key} is not set, and has no default. Add it; docs/configuration.md says how to choose it."
     if error["type"] == "value_error":
         return f"{key}: {error['ctx']['error']}" if key else str(error["ctx"]["error"])
     if error["type"] == "model_type":

@@ -7,7 +7,7 @@ import re
 import traceback
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any, cast
@@ -84,11 +84,9 @@ def reading(path: str | Path, kind: str, cure: str = "Copy or download it again.
         raise UserError(f"{path} is truncated, damaged or not {kind} ({detail}). {cure}") from None
 
 
-@contextmanager
-def reading_back(path: str | Path, *, delete: str | Path | None = None) -> Iterator[None]:
-    """The same for a file that an earlier stage wrote. Deleting it, or `delete`, has that stage run again."""
-    with reading(path, "the file that the workflow wrote", f"Delete {delete or path}, and run again."):
-        yield
+def reading_back(path: str | Path) -> AbstractContextManager[None]:
+    """The same for a file that an earlier stage wrote. Deleting it has that stage run again."""
+    return reading(path, "the file that the workflow wrote", f"Delete {path}, and run again.")
 
 
 def _lacks_space(error: Exception) -> bool:
