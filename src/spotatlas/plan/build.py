@@ -10,7 +10,7 @@ from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Chunking, Genes, MappingModel, Nuclei, Reference
 from spotatlas.config.limits import MIN_SHARED_GENES
 from spotatlas.config.sheet import SheetColumns, assay_warnings, by_section
-from spotatlas.core.errors import UserError
+from spotatlas.core.errors import UserError, collecting
 from spotatlas.core.files import write_csv
 from spotatlas.core.logs import log
 from spotatlas.core.messages import choices
@@ -246,7 +246,7 @@ def _match_assays(
     matches = {}
     for assay in assays:
         genes = {name: store[name].genes() for name in store.names if store.assay(name) == assay}
-        try:
+        with collecting(problems):
             if extended and (earlier := extended.model_of(assay)):
                 matches[assay] = match_finished_genes(extended, earlier.genes, reference.genes, genes)
             else:
@@ -254,8 +254,6 @@ def _match_assays(
                     reference.genes, genes, reference_file=reference.file, exclude=request.genes.exclude
                 )
             reference.refuse_silent_types(matches[assay].names, assay)
-        except UserError as error:
-            problems += error.problems
     if extended:
         problems += [
             f"{extended.path}: section '{name}' has the assay '{assay}' there, and '{store.assay(name)}' now. "

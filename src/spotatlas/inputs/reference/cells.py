@@ -10,12 +10,12 @@ import pandas as pd
 from scipy import sparse
 
 from spotatlas.config import Reference
-from spotatlas.core.errors import UserError
+from spotatlas.core.errors import UserError, collecting
 from spotatlas.inputs.matrices.count_scan import CountScan
 from spotatlas.inputs.matrices.tiles import CountSlot
 from spotatlas.inputs.platforms.table import open_dataset
 from spotatlas.inputs.reference.cell_groups import CellGroups, choose_cells
-from spotatlas.inputs.tables.cell_table import read_cell_table, with_labels
+from spotatlas.inputs.tables.cell_table import read_cell_table
 
 
 @dataclass(frozen=True)
@@ -51,17 +51,14 @@ def _added(parts: list[sparse.csr_matrix]) -> sparse.csr_matrix:
 
 @contextmanager
 def open_cells(reference: Reference) -> Iterator[ReferenceCells]:
-    path, problems = Path(str(reference.path)), []
+    path = Path(str(reference.path))
+    problems: list[str] = []
     with open_dataset(path, reference) as dataset:
-        try:
+        with collecting(problems):
             counts = dataset.counts()
-        except UserError as error:
-            problems += list(error.problems)
-        try:
+        with collecting(problems):
             obs, unknown_cells = _labelled(path, dataset.obs, reference)
             groups = choose_cells(Path(reference.metadata or path), obs, reference)
-        except UserError as error:
-            problems += error.problems
         if problems:
             raise UserError(*problems)
         warnings = [*dataset.warnings, *unknown_cells, *groups.warnings]
@@ -72,7 +69,7 @@ def _labelled(path: Path, obs: pd.DataFrame, reference: Reference) -> tuple[pd.D
     if reference.metadata:
         columns = [name for name in (reference.label, reference.batch, *reference.covariates) if name]
         table, warnings = read_cell_table(reference.metadata, obs.index, columns=columns, counts=path)
-        return with_labels(obs, table), warnings
+        return obs.assign(**{name: table[name].to_numpy() for name in table}), warnings  # in place of the file's own
     if obs.columns.empty:
         raise UserError(
             f"{path} holds counts, but no cell types. Set reference.metadata to a table with a column of barcodes and "

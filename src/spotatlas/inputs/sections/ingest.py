@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections import deque
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import pandas as pd
 
 from spotatlas.config import SpotFiles
 from spotatlas.config.sheet import assay_warnings
-from spotatlas.core.errors import UserError
+from spotatlas.core.errors import UserError, collecting
 from spotatlas.core.files import write_json, writing
 from spotatlas.core.messages import choices, counted, listing
 from spotatlas.core.sparse_rows import row_sums
@@ -144,12 +144,8 @@ class _Intake:
             for name, first in _repeats({each["section"]: self._fingerprints[each["section"]] for each in self.entries})
         ]
 
-    @contextmanager
-    def _collecting(self, *sections: str) -> Iterator[None]:
-        try:
-            yield
-        except UserError as error:
-            self.problems += [f"Section {listing(sections)}: " * bool(sections) + each for each in error.problems]
+    def _collecting(self, *sections: str) -> AbstractContextManager[None]:
+        return collecting(self.problems, f"Section {listing(sections)}: " if sections else "")
 
     def _check_names(self, names: list[str], described: Described | None) -> None:
         """Of all that refers to sections by name."""
@@ -269,7 +265,6 @@ class _Intake:
                 "assay": section.assay,
                 "file": file.name,
                 "bytes": file.stat().st_size,
-                "n_spots": len(totals),
                 "n_excluded": len(section.dropped),
             }
         )

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from spotatlas.core.errors import UserError
@@ -74,8 +73,3 @@ def _best_match(table: pd.DataFrame, barcodes: pd.Series) -> tuple[str, pd.Serie
         if most > len(some) / 2:
             break
     return best
-
-
-def with_labels(obs: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
-    """The table's columns take the place of the file's own."""
-    return obs.assign(**{name: np.asarray(table[name]) for name in table})
