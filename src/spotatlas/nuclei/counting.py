@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import PIL.Image
+import pyvips
 
 from spotatlas.core.digests import digest, file_digest, stamp
-from spotatlas.core.errors import UserError
+from spotatlas.core.errors import UserError, collecting
 from spotatlas.core.files import write_csv
 from spotatlas.core.logs import log
 from spotatlas.core.stage import stage
@@ -18,7 +19,7 @@ from spotatlas.core.threads import in_threads
 from spotatlas.nuclei import detector
 from spotatlas.nuclei.layout import OTHER_WAYS, SHARP, Layout, sharpest_image
 from spotatlas.nuclei.record import Crop, ImageNuclei, SectionNuclei
-from spotatlas.nuclei.slide import Slide, open_slide
+from spotatlas.nuclei.slide import open_slide, tile
 from spotatlas.nuclei.stain import unlike_h_and_e
 from spotatlas.store.sections import SectionStore, StoredSection
 
@@ -40,11 +41,9 @@ def count_nuclei(
     layouts: dict[str, Layout] = {}
     problems: list[str] = []
     for name in store.names:
-        try:
-            if name in images or name not in stated:
+        if name in images or name not in stated:
+            with collecting(problems):
                 layouts[name] = Layout.of(name, store[name], Path(images[name]) if name in images else None, pitch_um)
-        except UserError as error:
-            problems += error.problems
     if problems:
         raise UserError(*problems)
 
@@ -93,7 +92,7 @@ def count_section(source: Path | np.ndarray, layout: Layout, *, scratch: Path) -
     first = (inside.min(axis=0) - reach).clip(0).astype(int)
     size = (inside.max(axis=0) + reach).clip(None, layout.size).astype(int) - first
     with open_slide(source, (*first.tolist(), *size.tolist()), microns, scratch=scratch) as slide:
-        spots = ((inside - first) * microns).clip(0, [slide.image.width - 1, slide.image.height - 1])
+        spots = ((inside - first) * microns).clip(0, [slide.width - 1, slide.height - 1])
         sampled = spots[np.unique(np.linspace(0, len(spots) - 1, _SAMPLED_SPOTS).astype(int))]
         sample = np.array([_around(slide, spot, _SAMPLE_SIDE)[0] for spot in sampled])
         if fault := unlike_h_and_e(sample):
@@ -124,16 +123,18 @@ def _stored_pixels(section: StoredSection) -> np.ndarray:
     return image.pixels
 
 
-def _find_nuclei(slide: Slide, spots: np.ndarray, reach: float, sample: np.ndarray, microns: float) -> np.ndarray:
+def _find_nuclei(
+    slide: pyvips.Image, spots: np.ndarray, reach: float, sample: np.ndarray, microns: float
+) -> np.ndarray:
     """In every tile that comes within `reach` of a spot."""
-    size, levels, border = (slide.image.width, slide.image.height), detector.stain_levels(sample), detector.MARGIN
+    size, levels, border = (slide.width, slide.height), detector.stain_levels(sample), detector.MARGIN
     steps = np.linspace(-reach, reach, int(2 * reach / _TILE) + 2)
     near = [np.unique((spots + np.array([x, y])) // _TILE, axis=0) for x in steps for y in steps]
     corners = np.unique(np.vstack(near), axis=0).astype(int) * _TILE
 
     def in_tile(corner: np.ndarray) -> np.ndarray:
         left, top = (corner - border - _OVERLAP).tolist()
-        pixels = slide.tile(left, top, _TILE + 2 * (border + _OVERLAP))
+        pixels = tile(slide, left, top, _TILE + 2 * (border + _OVERLAP))
         evidence = detector.evidence(detector.network_input(pixels, *levels), microns)
         centres = detector.peaks(evidence, microns) - _OVERLAP
         return corner + centres[((centres > 0) & (centres < _TILE) & (corner + centres < size)).all(axis=1)]
@@ -141,13 +142,13 @@ def _find_nuclei(slide: Slide, spots: np.ndarray, reach: float, sample: np.ndarr
     return np.vstack(list(in_threads(in_tile, corners[((corners >= 0) & (corners < size)).all(axis=1)])))
 
 
-def _around(slide: Slide, spot: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+def _around(slide: pyvips.Image, spot: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
     """A square with the spot in its middle, and its corner."""
     corner = np.rint(spot - side / 2).astype(int)
-    return slide.tile(int(corner[0]), int(corner[1]), side), corner
+    return tile(slide, int(corner[0]), int(corner[1]), side), corner
 
 
-def _crop(slide: Slide, spot: np.ndarray, count: int, nuclei: np.ndarray) -> Crop:
+def _crop(slide: pyvips.Image, spot: np.ndarray, count: int, nuclei: np.ndarray) -> Crop:
     (pixels, corner), encoded = _around(slide, spot, _CROP_SIDE), BytesIO()
     PIL.Image.fromarray(pixels).save(encoded, "WEBP", quality=90)
     within = nuclei[((nuclei > corner) & (nuclei < corner + _CROP_SIDE)).all(axis=1)] - corner

@@ -20,23 +20,19 @@ _BLOB_WEIGHT = {2: 1.25, 3: 0.0}  # in coarser pixels, neighbouring nuclei are o
 _BLOB_WIDTH = 2.2
 # Haematoxylin's row of the colour deconvolution of Ruifrok and Johnston (2001).
 _HAEMATOXYLIN = np.array([1.88, -0.07, -0.6], np.float32)
-_ABSORBANCE = -np.log((np.arange(256, dtype=np.float32) + 8) / 263)  # the 8 keeps the noise of black pixels small
-
-
-def absorbance(pixels: np.ndarray) -> np.ndarray:
-    return _ABSORBANCE[pixels]
+ABSORBANCE = -np.log((np.arange(256, dtype=np.float32) + 8) / 263)  # the 8 keeps the noise of black pixels small
 
 
 def stain_levels(pixels: np.ndarray) -> tuple[np.ndarray, float]:
     """The absorbance of the palest pixels, and the haematoxylin of the darkest above that."""
-    absorbed = absorbance(pixels).reshape(-1, 3)
+    absorbed = ABSORBANCE[pixels].reshape(-1, 3)
     palest = np.quantile(absorbed, 0.01, axis=0).astype(np.float32)
     return palest, float(np.quantile((absorbed - palest) @ _HAEMATOXYLIN, 0.99))
 
 
 def network_input(pixels: np.ndarray, palest: np.ndarray, darkest: float) -> np.ndarray:
     """Haematoxylin, and all that absorbs green, on a scale that does not depend on the strength of the stain."""
-    absorbed = (absorbance(pixels) - palest) / np.float32(darkest)
+    absorbed = (ABSORBANCE[pixels] - palest) / np.float32(darkest)
     return np.stack([2 * absorbed @ _HAEMATOXYLIN - 1, np.log1p(2 * absorbed[..., 1].clip(0)) - 1], axis=-1)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,17 +16,13 @@ _FORMATS = "a TIFF, BigTIFF, JPEG or PNG image"
 _CURE = "Copy it again, or export it from the scanner's software as an RGB TIFF with LZW, JPEG or no compression."
 
 
-@dataclass(frozen=True)
-class Slide:
-    image: pyvips.Image
-
-    def tile(self, left: int, top: int, side: int) -> np.ndarray:
-        """As RGB. What lies beyond the image's edge has the colour of the nearest pixel."""
-        x, y = max(left, 0), max(top, 0)
-        right, bottom = min(left + side, self.image.width), min(top + side, self.image.height)
-        pixels = np.frombuffer(self.image.crop(x, y, right - x, bottom - y).write_to_memory(), np.uint8)
-        beyond = (y - top, top + side - bottom), (x - left, left + side - right), (0, 0)
-        return np.pad(pixels.reshape(bottom - y, right - x, 3), beyond, "edge")
+def tile(slide: pyvips.Image, left: int, top: int, side: int) -> np.ndarray:
+    """As RGB. What lies beyond the image's edge has the colour of the nearest pixel."""
+    x, y = max(left, 0), max(top, 0)
+    right, bottom = min(left + side, slide.width), min(top + side, slide.height)
+    pixels = np.frombuffer(slide.crop(x, y, right - x, bottom - y).write_to_memory(), np.uint8)
+    beyond = (y - top, top + side - bottom), (x - left, left + side - right), (0, 0)
+    return np.pad(pixels.reshape(bottom - y, right - x, 3), beyond, "edge")
 
 
 def open_image(source: Path | np.ndarray) -> pyvips.Image:
@@ -43,7 +38,7 @@ def open_image(source: Path | np.ndarray) -> pyvips.Image:
 @contextmanager
 def open_slide(
     source: Path | np.ndarray, box: tuple[int, int, int, int], microns_per_pixel: float, *, scratch: Path
-) -> Iterator[Slide]:
+) -> Iterator[pyvips.Image]:
     """`box` has the left, top, width and height of the part that is needed, in the source's pixels."""
     pyvips.cache_set_max(0)  # or it would keep files open, and serve one that has been replaced
     pyvips.concurrency_set(1)  # the job's threads go to its sections
@@ -54,7 +49,7 @@ def open_slide(
             image = open_image(source).crop(*box).colourspace("srgb").cast("uchar")
             image = image.flatten(background=255) if image.bands == 4 else image[:3]
             image.resize(min(1, microns_per_pixel)).vipssave(str(reduced))
-        yield Slide(pyvips.Image.vipsload(str(reduced)).resize(max(1, microns_per_pixel)))
+        yield pyvips.Image.vipsload(str(reduced)).resize(max(1, microns_per_pixel))
 
 
 @contextmanager

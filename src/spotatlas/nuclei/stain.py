@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spotatlas.nuclei.detector import absorbance, stain_levels
+from spotatlas.nuclei.detector import ABSORBANCE, stain_levels
 
 _DARK = 50  # of 255. Half of a fluorescence image is darker, and half of the darkest H&E is far lighter
 _STAINED = 0.2  # the absorbance that tells tissue from glass
@@ -12,7 +12,7 @@ def unlike_h_and_e(pixels: np.ndarray) -> str | None:
     """Why these RGB pixels are no H&E, as the end of a sentence about their image."""
     if np.median(pixels.mean(axis=-1)) < _DARK:
         return "is mostly dark, like a fluorescence image"
-    absorbed = absorbance(pixels).reshape(-1, 3) - stain_levels(pixels)[0]
+    absorbed = ABSORBANCE[pixels].reshape(-1, 3) - stain_levels(pixels)[0]
     red, green, blue = absorbed[absorbed.max(axis=1) > _STAINED].T
     if len(red) < 0.01 * len(absorbed):
         return "is blank under the spots"
