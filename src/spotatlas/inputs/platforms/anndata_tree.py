@@ -16,7 +16,7 @@ from spotatlas.inputs.matrices.slots import choose_slot
 from spotatlas.inputs.matrices.tiles import CountSlot, DenseMatrix, SparseMatrix
 from spotatlas.inputs.platforms.dataset import Dataset, FileSettings, RawSection, coordinate_columns
 from spotatlas.inputs.sections.images import image_from_pixels
-from spotatlas.inputs.sections.placement import Pictures, add_image
+from spotatlas.inputs.sections.placement import add_image
 
 _KIND = "as anndata saves it"
 _MISSING_IN_R = np.iinfo(np.int32).min
@@ -100,7 +100,7 @@ class AnnDataTree(Dataset):
                 for size, node in _children(library, "images").items()
                 if size in ("lowres", "hires") and getattr(node, "ndim", 0) >= 2
             }
-        self.warnings += add_image(section, Pictures(images, factors))
+        self.warnings += add_image(section, images, factors)
 
 
 def _is_group(node: Any) -> bool:

@@ -8,33 +8,29 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from spotatlas.config import SpotFiles
 from spotatlas.core.reading import reading, require
 from spotatlas.inputs.matrices.columns import as_text
 from spotatlas.inputs.matrices.tiles import CountSlot
 from spotatlas.inputs.platforms.dataset import Dataset, FileSettings, RawSection, coordinate_columns
-from spotatlas.inputs.r_objects.experiments import Experiment, read_experiment
+from spotatlas.inputs.r_objects.experiments import read_experiment
 from spotatlas.inputs.r_objects.values import KIND, RValue
 from spotatlas.inputs.sections.images import image_from_file, image_from_pixels
-from spotatlas.inputs.sections.placement import Pictures, add_image
+from spotatlas.inputs.sections.placement import add_image
 from spotatlas.store.records import Image
 
 _CURE = "Give the section's Space Ranger folder instead."
 
 
 def read(path: Path, settings: FileSettings, stack: ExitStack) -> Dataset:
-    usual = ["RNA", "originalexp"]
-    if isinstance(settings, SpotFiles):
-        bins = [f"Spatial.{settings.hd_bin_um:03d}um"] if settings.hd_bin_um else []
-        usual = [*["Spatial.Polygons"] * settings.segmented, *bins, "Spatial"]
-    found = read_experiment(path, assay=settings.layer, usual=usual, settings=settings.heading)
-    return (_Seurat if found.root["meta.data"] else _Bioconductor)(path, settings, found)
+    root = RValue.read(path)
+    return (_Seurat if root["meta.data"] else _Bioconductor)(path, settings, root)
 
 
 class _RObject(Dataset):
-    def __init__(self, path: Path, settings: FileSettings, found: Experiment) -> None:
-        super().__init__(path, settings, found.obs)
-        self._root, self._counts, self.warnings = found.root, found.counts, found.warnings
+    def __init__(self, path: Path, settings: FileSettings, root: RValue) -> None:
+        obs, self._counts, warnings = read_experiment(path, root, settings)
+        super().__init__(path, settings, obs)
+        self._root, self.warnings = root, warnings
 
     def counts(self) -> CountSlot:
         return self._counts
@@ -72,7 +68,7 @@ class _Seurat(_RObject):
         # Seurat 3 and 4 put the scale of the hires image here, by mistake.
         if not np.array_equal(stored.get("spot", 0), stored.get("hires", 0)):
             factors["spot_diameter_fullres"] = stored.get("spot")
-        self.warnings += add_image(section, Pictures(images, factors))
+        self.warnings += add_image(section, images, factors)
 
 
 def _positions(slide: RValue) -> pd.DataFrame:

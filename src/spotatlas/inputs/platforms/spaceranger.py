@@ -19,7 +19,7 @@ from spotatlas.inputs.platforms.spaceranger_positions import read_positions
 from spotatlas.inputs.platforms.tenx_matrices import aggregated_libraries, open_tenx
 from spotatlas.inputs.platforms.unread import refuse_other_instruments
 from spotatlas.inputs.sections.images import image_from_file
-from spotatlas.inputs.sections.placement import Pictures, add_image
+from spotatlas.inputs.sections.placement import add_image
 from spotatlas.inputs.tables.aggregation import read_libraries
 
 _GRID = ["array_row", "array_col"]
@@ -70,7 +70,7 @@ class _Run(Dataset):
                 factors = json.load(stream)
         files = {"lowres": layout.lowres_image, "hires": layout.hires_image}
         images = {size: (str(path), partial(image_from_file, path)) for size, path in files.items() if path}
-        self.warnings += add_image(section, Pictures(images, factors))
+        self.warnings += add_image(section, images, factors)
 
     def _in_tissue(self, name: str, assay: str, barcodes: pd.Series, positions: pd.DataFrame) -> RawSection:
         layout = self._layout

@@ -1,11 +1,12 @@
 """Where Seurat and Bioconductor keep the counts, and the tables of cells and genes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from spotatlas.config import Reference, SpotFiles
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import listing
 from spotatlas.core.reading import reading, require
@@ -15,20 +16,12 @@ from spotatlas.inputs.r_objects.r_matrices import JoinedLayers, RMatrix, shape_o
 from spotatlas.inputs.r_objects.values import EXPORT, KIND, RValue
 
 _NOT_RAW_RNA = ("sct", "integrated", "adt", "hto", "atac", "peaks", "protein", "sketch", "spliced", "unspliced")
+Experiment = tuple[pd.DataFrame, CountSlot, list[str]]
+"""A table by barcode, with a row for each row of the counts; those counts; and warnings."""
 
 
-@dataclass(frozen=True)
-class Experiment:
-    root: RValue
-    obs: pd.DataFrame
-    """Indexed by barcode, with a row for each row of the counts."""
-    counts: CountSlot
-    warnings: list[str]
-
-
-def read_experiment(path: Path, *, assay: str | None, usual: list[str], settings: str) -> Experiment:
-    """Of the named `assay`, or else the first of the `usual` ones. `settings` is the heading in config.yaml."""
-    root = RValue.read(path)
+def read_experiment(path: Path, root: RValue, settings: Reference | SpotFiles) -> Experiment:
+    """Of the assay that `settings.layer` names, or else the usual one."""
     with reading(path, KIND, EXPORT):
         if root.kind == "seurat":
             raise UserError(
@@ -36,17 +29,17 @@ def read_experiment(path: Path, *, assay: str | None, usual: list[str], settings
                 'saveRDS(Seurat::UpdateSeuratObject(readRDS("old.rds")), "updated.rds")'
             )
         if root["meta.data"] and root["assays"]:
-            return _seurat(path, root, assay, usual, settings)
+            return _seurat(path, root, settings)
         if root["colData"] and root["assays"]:
-            return _single_cell_experiment(path, root, assay, settings)
+            return _single_cell_experiment(path, root, settings)
         if all(shape_of(root)):
             counts = _slot(path, "the matrix", RMatrix(path, root), root.dimnames(0), pd.DataFrame())
-            return Experiment(root, _named(pd.DataFrame(), root.dimnames(1), counts), counts, [])
+            return _named(pd.DataFrame(), root.dimnames(1), counts), counts, []
     held = "a list" if root.items() and not root.kind else f"an object of the class '{root.kind or 'unknown'}'"
     raise UserError(f"{path} holds {held}, not one Seurat object or SingleCellExperiment. {EXPORT}")
 
 
-def _choose(path: Path, names: list[str], wanted: str | None, usual: list[str], settings: str) -> str:
+def _choose(path: Path, names: list[str], wanted: str | None, usual: list[str], heading: str) -> str:
     if wanted is None:
         by_lower_case = {name.lower(): name for name in names}
         others = [name for name in names if name.lower() not in _NOT_RAW_RNA] or names
@@ -57,14 +50,17 @@ def _choose(path: Path, names: list[str], wanted: str | None, usual: list[str], 
         return wanted
     missing = "" if wanted is None else f", and none named '{wanted}'"
     raise UserError(
-        f"{path} has the assays {listing(names, most=20)}{missing}. Set {settings}.layer to the one with raw counts."
+        f"{path} has the assays {listing(names, most=20)}{missing}. Set {heading}.layer to the one with raw counts."
     )
 
 
-def _seurat(path: Path, root: RValue, wanted: str | None, usual: list[str], settings: str) -> Experiment:
-    assays = root["assays"].entries()
+def _seurat(path: Path, root: RValue, settings: Reference | SpotFiles) -> Experiment:
+    assays, usual = root["assays"].entries(), ["RNA", "originalexp"]
     require(assays, "it has no assay")
-    name = _choose(path, list(assays), "RNA" if wanted == "counts" else wanted, usual, settings)
+    if isinstance(settings, SpotFiles):
+        bins = [f"Spatial.{settings.hd_bin_um:03d}um"] if settings.hd_bin_um else []
+        usual = [*["Spatial.Polygons"] * settings.segmented, *bins, "Spatial"]
+    name = _choose(path, list(assays), "RNA" if settings.layer == "counts" else settings.layer, usual, settings.heading)
     assay, where = assays[name], f"the assay '{name}'"
     if assay["layers"]:
         counts, barcodes = _layers(path, assay, where)
@@ -87,7 +83,7 @@ def _seurat(path: Path, root: RValue, wanted: str | None, usual: list[str], sett
         "has. Use the raw counts if you have them."
     )
     is_corrected = assay.kind == "SCTAssay" or name == "SCT"
-    return Experiment(root, _named(obs, barcodes, counts), counts, [corrected] if is_corrected else [])
+    return _named(obs, barcodes, counts), counts, [corrected] if is_corrected else []
 
 
 def _layers(path: Path, assay: RValue, where: str) -> tuple[CountSlot, list[str | None]]:
@@ -115,18 +111,18 @@ def _layers(path: Path, assay: RValue, where: str) -> tuple[CountSlot, list[str 
     return replace(counts, layers=layers if len(layers) > 1 else []), list(cells.index)
 
 
-def _single_cell_experiment(path: Path, root: RValue, wanted: str | None, settings: str) -> Experiment:
+def _single_cell_experiment(path: Path, root: RValue, settings: Reference | SpotFiles) -> Experiment:
     # Before Bioconductor 3.10, the assays lay in an environment.
     assays = (root["assays"]["data"] or root["assays"][".xData"].entry(".->data"))["listData"].entries()
     require(assays, "it has no named assay")
-    name = _choose(path, list(assays), wanted, ["counts", "raw", "umi", "X"], settings)
+    name = _choose(path, list(assays), settings.layer, ["counts", "raw", "umi", "X"], settings.heading)
     stored, ranges = assays[name], root["rowRanges"]
     names = (root["NAMES"] or ranges["partitioning"]["NAMES"] or ranges["ranges"]["NAMES"]).texts()
     var = (ranges or root)["elementMetadata"].frame()
     counts = _slot(path, f"the assay '{name}'", RMatrix(path, stored), names or stored.dimnames(0), var)
     obs = root["colData"].frame()
     barcodes = root["colData"]["rownames"].texts() or stored.dimnames(1) or list(obs.get("Barcode", []))
-    return Experiment(root, _named(obs, barcodes, counts), counts, [])
+    return _named(obs, barcodes, counts), counts, []
 
 
 def _slot(path: Path, where: str, matrix: Matrix, names: list[str | None], var: pd.DataFrame) -> CountSlot:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,33 +16,31 @@ _THUMBNAIL_SIDE = 100  # too small to tell anything by
 _CORNER = 0.3  # the lowres scale on a hires image leaves every spot within this share of its sides
 
 
-@dataclass(frozen=True)
-class Pictures:
-    images: Mapping[str, tuple[str, Callable[[], Image]]]
-    """For `lowres` and `hires`: what to call the image in a message, and how to read it, at the scale 1."""
-    factors: Mapping[str, Any]
-    """As in scalefactors_json.json."""
+def add_image(
+    section: Section, images: Mapping[str, tuple[str, Callable[[], Image]]], factors: Mapping[str, Any]
+) -> list[str]:
+    """Give the section its image and its sizes. Return warnings.
 
-
-def add_image(section: Section, pictures: Pictures) -> list[str]:
-    """Give the section its image and its sizes. Return warnings."""
-    section.spot_diameter = scale_factor(pictures.factors, "spot_diameter_fullres")
-    section.microns_per_pixel = scale_factor(pictures.factors, "microns_per_pixel")
-    scales = {size: scale_factor(pictures.factors, f"tissue_{size}_scalef") for size in ("lowres", "hires")}
-    size = next((size for size in scales if scales[size] and size in pictures.images), None)
+    `images` has, for `lowres` and `hires`, what to call the image in a message, and how to read it, at the scale 1.
+    `factors` are as in scalefactors_json.json.
+    """
+    section.spot_diameter = scale_factor(factors, "spot_diameter_fullres")
+    section.microns_per_pixel = scale_factor(factors, "microns_per_pixel")
+    scales = {size: scale_factor(factors, f"tissue_{size}_scalef") for size in ("lowres", "hires")}
+    size = next((size for size in scales if scales[size] and size in images), None)
     if size is None:
-        unscaled = [name for name, _ in pictures.images.values()][:1]
+        unscaled = [name for name, _ in images.values()][:1]
         return [f"Section '{section.name}': {name} is not shown, since no scale factor is given." for name in unscaled]
 
-    (name, read), other = pictures.images[size], "hires" if size == "lowres" else "lowres"
+    (name, read), other = images[size], "hires" if size == "lowres" else "lowres"
     unscaled_image = read()
     placed = {
         key: replace(unscaled_image, scale=unscaled_image.scale * scale) for key, scale in scales.items() if scale
     }
     section.image = placed[size]
-    if size == "lowres" and (hires_scale := scales["hires"]) and "hires" in pictures.images:
+    if size == "lowres" and (hires_scale := scales["hires"]) and "hires" in images:
         with suppress(UserError):  # the small image will do
-            section.image = _with_detail(placed[size], pictures.images["hires"][1](), hires_scale)
+            section.image = _with_detail(placed[size], images["hires"][1](), hires_scale)
     xy, side = section.spots[["x", "y"]].dropna().to_numpy(), max(section.image.pixels.shape) / unscaled_image.scale
     if side < _THUMBNAIL_SIDE or not len(xy):
         return []
