@@ -87,11 +87,9 @@ def filled_groups(
 
     is_telling = (is_absent.sum(axis=0) > 1) & (np.where(is_absent, np.inf, by_type).min(axis=0) >= _SURE)
     patterns, times = np.unique(is_absent[:, is_telling & ~is_absent.all(axis=0)], axis=1, return_counts=True)
+    groups = dict(groups)
     for together in [*np.eye(len(names), dtype=bool), *patterns.T[np.argsort(-times)[:_MOST_GUESSES]]]:
-        groups = {
-            **groups,
-            f"the type{'s' * bool(together.sum() > 1)} {listing(names[together])}": together[types.codes],
-        }
+        groups[f"the type{'s' * bool(together.sum() > 1)} {listing(names[together])}"] = together[types.codes]
     found = {name: lacking_in(members) for name, members in groups.items()}
     # A study shows in every group that lies within it. The largest such group goes first, and explains the others.
     left = np.ones(seen.shape[1], dtype=bool)

@@ -54,10 +54,6 @@ class Layout:
     def is_segmented(self) -> bool:
         return _is_segmented(self.matrix) or bool(self.positions and ".geojson" in self.positions.name.lower())
 
-    @property
-    def files(self) -> list[Path]:
-        return [file for file in vars(self).values() if file]
-
 
 def is_mtx(path: Path) -> bool:
     return bool(_MTX.fullmatch(path.name))
@@ -77,8 +73,11 @@ def layouts(path: str | Path) -> list[Layout]:
 def run_files(path: Path) -> list[Path]:
     """The files of all `layouts`, and of the libraries of an aggregated run."""
     found = layouts(path)
-    libraries = [of_library(run, name) for run in found for name in _library_names(run)]
-    return [file for layout in found + libraries for file in layout.files]
+    for run in found.copy():
+        with suppress(UserError):
+            libraries = read_libraries(run.aggregation).index if run.aggregation else []
+            found += [of_library(run, name) for name in libraries]
+    return [file for layout in found for file in vars(layout).values() if file]
 
 
 def locate_cells(path: Path) -> Layout:
@@ -122,12 +121,6 @@ def of_library(run: Layout, name: str) -> Layout:
                 found[role] = file
     scales, lowres, hires = map(found.get, ("scale_factors", "lowres_image", "hires_image"))
     return replace(run, scale_factors=scales, lowres_image=lowres, hires_image=hires)
-
-
-def _library_names(run: Layout) -> list[str]:
-    with suppress(UserError):
-        return list(read_libraries(run.aggregation).index) if run.aggregation else []
-    return []
 
 
 def _names(folder: Path) -> list[str]:

@@ -41,13 +41,12 @@ def aggregated_libraries(file: Path) -> list[str]:
 
 def _read_h5(path: Path, stack: ExitStack) -> tuple[Matrix, np.ndarray, pd.DataFrame]:
     with reading(path, "a Space Ranger or Cell Ranger matrix"):
+        copy = None
         if path.suffix.lower() == ".gz":
             copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 - the stack closes it
             with unpacked(path) as stream:
                 shutil.copyfileobj(stream, copy)
-            root = stack.enter_context(h5py.File(copy, "r"))
-        else:
-            root = stack.enter_context(h5py.File(path, "r"))
+        root = stack.enter_context(h5py.File(copy or path, "r"))
         groups = [node for node in root.values() if isinstance(node, h5py.Group) and {"barcodes", "indptr"} <= {*node}]
         if not groups:
             raise UserError(f"{path} holds no 10x count matrix. Give filtered_feature_bc_matrix.h5.")

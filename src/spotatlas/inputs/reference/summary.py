@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 # Counts below this are tallied in a dense table, and the rare larger ones in a sparse one.
 _COMMON_COUNTS = 128
 _SECTIONS_READ = 12  # of each assay, to see which genes it expresses
+_ARRAYS = "groups", "n_cells", "sums", "histogram"  # a summary's other fields are stored as JSON
 
 
 @dataclass(frozen=True)
@@ -65,25 +66,17 @@ class ReferenceSummary:
         return membership @ self.sums / (membership @ self.n_cells)[:, None]
 
     def save(self, path: str | Path) -> None:
-        text = {
-            key: getattr(self, key) for key in ("cell_types", "spared", "removed_genes", "left_out_types", "warnings")
-        }
-        text["genes"] = self.genes.to_dict("list")
+        arrays = {key: getattr(self, key) for key in _ARRAYS}
+        others = {key: value for key, value in vars(self).items() if key not in _ARRAYS}
+        text = json.dumps(others | {"genes": self.genes.to_dict("list")})
         with atomic(path) as partial, partial.open("wb") as file:
-            np.savez(
-                file,
-                text=np.frombuffer(json.dumps(text).encode(), dtype=np.uint8),
-                groups=self.groups,
-                n_cells=self.n_cells,
-                sums=self.sums,
-                histogram=np.stack(self.histogram),
-            )
+            np.savez(file, text=np.frombuffer(text.encode(), np.uint8), **arrays)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         with reading_back(path), Path(path).open("rb") as stream, np.load(stream) as file:
-            fields = json.loads(file["text"].tobytes()) | {key: file[key] for key in ("groups", "n_cells", "sums")}
-            return cls(**fields | {"genes": pd.DataFrame(fields["genes"]), "histogram": tuple(file["histogram"])})
+            fields = json.loads(file["text"].tobytes()) | {key: file[key] for key in _ARRAYS}
+            return cls(**fields | {"genes": pd.DataFrame(fields["genes"]), "histogram": tuple(fields["histogram"])})
 
 
 @stage

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from spotatlas.core.errors import UserError
 from spotatlas.core.messages import counted, listing
@@ -57,8 +58,6 @@ def _named(section: Section) -> str:
 
 
 def _stacked(section: Section) -> str:
-    from scipy.spatial import KDTree  # slow to import
-
     xy = section.spots[["x", "y"]].to_numpy()
     if len(xy) < 2 * _FEWEST_SPOTS:
         return ""

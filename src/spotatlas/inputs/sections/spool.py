@@ -13,10 +13,6 @@ BUCKET_CELLS = 16_000_000
 HELD_ENTRIES = 60_000_000  # stay in memory at about 3 bytes each, which is enough for most single sections
 
 
-def narrowest(values: np.ndarray) -> np.ndarray:
-    return values.astype(np.min_scalar_type(values.max(initial=0)))
-
-
 class Spool:
     """Deals tiles into buckets of consecutive output rows. Each list in `orders` is one output: its rows, in order."""
 
@@ -55,7 +51,8 @@ class Spool:
             bucket, is_whole = buckets[rows[0]], np.array_equal(rows, np.flatnonzero(lengths))
             piece = tile.values if is_whole else tile.values[rows]
             genes = piece.indices.astype(np.min_scalar_type(self._n_genes))
-            arrays = [places[rows], lengths[rows], genes, narrowest(piece.data)]
+            counts = piece.data.astype(np.min_scalar_type(piece.data.max()))
+            arrays = [places[rows], lengths[rows], genes, counts]
             if self._room >= piece.nnz:
                 self._room -= piece.nnz
                 self._held[bucket].append(arrays)

@@ -13,10 +13,8 @@ from spotatlas.inputs.tables.spot_table import read_spot_table
 class Exclusions:
     def __init__(self, path: str | None) -> None:
         self._path = path
-        self._barcodes: dict[str, set[str]] = {}
-        if not path:
-            return
-        self._barcodes = {name: set(barcodes) for name, barcodes in read_spot_table(path).groupby("section")["barcode"]}
+        by_section = read_spot_table(path).groupby("section")["barcode"] if path else []
+        self._barcodes: dict[str, set[str]] = {name: set(barcodes) for name, barcodes in by_section}
 
     def check_sections(self, names: Collection[str]) -> list[str]:
         """A list may cover more sections than this run has, but it may not misspell them. Return warnings."""
