@@ -1,9 +1,6 @@
 """The workflow's stages, called one after the other in this process. It tracks no change: each call runs its stage."""
 
-from collections.abc import Callable
-from inspect import signature
 from pathlib import Path
-from typing import Any
 
 from spotatlas.analysis.analyse import TABLES, analyse
 from spotatlas.analysis.plan_text import describe_plan
@@ -30,40 +27,20 @@ class InProcessRun:
 
     def __init__(self, settings: Settings, results: Path) -> None:
         self.settings, self.results, self._work, self._given = settings, results, results / "work", UserFiles(settings)
-        self._summary = [self._work / "reference_summary.npz"] if settings.uses_cells else []
-        self._held_out = [self._work / "held_out_cells.npz"] if settings.uses_cells else []
-        self._counted = [self._work / "nuclei.json"] if settings.nuclei.from_image else []
+        self._summary = [self._work / "reference_summary.npz"] if self.settings.uses_cells else []
+        self._held_out = [self._work / "held_out_cells.npz"] if self.settings.uses_cells else []
+        self._counted = [self._work / "nuclei.json"] if self.settings.nuclei.from_image else []
         self._plan, self._sections = results / "plan.json", self._work / "sections/index.json"
-        # What several stages take, by the name of their parameter.
-        self._common = {
+        self._atlas, self._checkpoints = results / "atlas.h5ad", self._work / "checkpoints"
+        self._planned = {
             "plan": self._plan,
             "selection": self._work / "selection.npz",
             "sections": self._sections,
             "signatures": results / "signatures.csv",
-            "summary": self._summary,
-            "held_out": self._held_out,
-            "checkpoints": self._work / "checkpoints",
-            "atlas": results / "atlas.h5ad",
-            "qc": results / "qc.json",
-            "answers": self._work / "answers.json",
-            "spot_answers": self._work / "spot_answers.npz",
-            "sheet": self._given.sheet,
-            "section_key": settings.section_key,
-            "reference": settings.reference,
-            "genes": settings.genes,
-            "seed": settings.seed,
-            "pitch_um": settings.spots.pitch_um,
-            "analysis": settings.analysis,
-            "shown": settings.report,
         }
 
-    def _call(self, stage: Callable[..., Any], **own: Any) -> Any:
-        """With its own arguments, and the common ones that it takes."""
-        common = {name: value for name, value in self._common.items() if name in signature(stage).parameters}
-        return stage(**common | own)
-
     def planned(self) -> PlannedAtlas:
-        return self._call(PlannedAtlas.load)
+        return PlannedAtlas.load(**self._planned)
 
     def everything(self, hardware: Hardware) -> None:
         self.up_to_merge(hardware)
@@ -84,28 +61,48 @@ class InProcessRun:
     def plan(self) -> None:
         """Read and check every input."""
         settings, given = self.settings, self._given
-        self._call(
-            ingest,
+        spots = settings.spots.only(SpotFiles)
+        ingest(
             index=self._sections,
             samples=given.samples,
-            spots=settings.spots.only(SpotFiles),
+            section_key=settings.section_key,
+            spots=spots,
             described=given.described,
             scales=given.scales,
         )
-        if settings.uses_cells:
-            sections = [self._sections] if settings.mapping.priors == "tuned" else []
-            self._call(check_reference, sections=sections, summary=self._summary[0], held_out=self._held_out[0])
+        if self.settings.uses_cells:
+            check_reference(
+                sections=[self._sections] if settings.mapping.priors == "tuned" else [],
+                summary=self._summary[0],
+                held_out=self._held_out[0],
+                reference=settings.reference,
+                genes=settings.genes,
+            )
         if settings.nuclei.from_image:
-            table = self.results / "tables/nuclei.csv"
-            self._call(count_nuclei, table=table, found=self._counted[0], images=given.images, stated=given.stated)
-        self._call(
-            plan_chunks,
+            count_nuclei(
+                sections=self._sections,
+                table=self.results / "tables/nuclei.csv",
+                found=self._counted[0],
+                images=given.images,
+                stated=given.stated,
+                pitch_um=settings.spots.pitch_um,
+            )
+        plan_chunks(
             counted=self._counted,
+            sections=self._sections,
+            summary=self._summary,
+            plan=self._plan,
+            selection=self._planned["selection"],
             dropped=self.results / "dropped_spots.csv",
+            sheet=given.sheet,
+            section_key=settings.section_key,
+            reference=settings.reference,
+            genes=settings.genes,
             min_counts=settings.spots.min_counts,
             mapping=settings.mapping.only(MappingModel),
             nuclei=settings.nuclei,
             chunking=settings.chunking,
+            seed=settings.seed,
             budget=find_budget(
                 settings.chunking.memory_gb,
                 asked=settings.mapping.device,
@@ -115,69 +112,128 @@ class InProcessRun:
             ),
             replaces_earlier_model=False,
         )
-        self._call(describe_plan, text=self.results / "plan.txt", samples=settings.samples)
+        describe_plan(
+            plan=self._plan,
+            sections=self._sections,
+            text=self.results / "plan.txt",
+            samples=settings.samples,
+            sheet=given.sheet,
+            analysis=settings.analysis,
+            pitch_um=settings.spots.pitch_um,
+            shown=settings.report,
+        )
 
     def signatures(self, hardware: Hardware) -> None:
-        receipt = self._work / "signatures.json"
-        if self.settings.uses_cells and self.settings.reference.method != "means":
-            self._call(fit_reference, receipt=receipt, hardware=hardware)
-        else:
-            self._call(take_signatures, receipt=receipt)
+        reference, table, receipt = self.settings.reference, self._planned["signatures"], self._work / "signatures.json"
+        if not self.settings.uses_cells or reference.method == "means":
+            take_signatures(plan=self._plan, summary=self._summary, signatures=table, receipt=receipt)
+            return
+        fit_reference(
+            plan=self._plan,
+            summary=self._summary,
+            signatures=table,
+            receipt=receipt,
+            reference=reference,
+            genes=self.settings.genes,
+            checkpoints=self._checkpoints,
+            hardware=hardware,
+        )
 
     def fit(self, hardware: Hardware) -> None:
-        def train(stage: Callable[..., None], file: Path, **own: Any) -> None:
-            self._call(stage, fit=file, receipt=file.with_suffix(".json"), chunk=file.stem, hardware=hardware, **own)
+        plan, (fits, shared) = Plan.load(self._plan), self.fit_files()
+        for file in shared:
+            fit_globals(
+                **self._planned,
+                held_out=self._held_out,
+                fit=file,
+                receipt=file.with_suffix(".json"),
+                chunk=file.stem,
+                checkpoints=self._checkpoints,
+                hardware=hardware,
+            )
+        for chunk, file in zip(plan.chunks, fits, strict=True):
+            fit_chunk(
+                **self._planned,
+                shared=[each for each in shared if each.stem in plan.assay(chunk.assay).globals_chunks],
+                held_out=self._held_out,
+                fit=file,
+                receipt=file.with_suffix(".json"),
+                chunk=chunk.name,
+                checkpoints=self._checkpoints,
+                hardware=hardware,
+            )
 
-        plan, files = Plan.load(self._plan), self._fit_files()
-        for file in files["shared"]:
-            train(fit_globals, file)
-        for chunk, file in zip(plan.chunks, files["fits"], strict=True):
-            of_assay = plan.assay(chunk.assay).globals_chunks
-            train(fit_chunk, file, shared=[each for each in files["shared"] if each.stem in of_assay])
-
-    def _fit_files(self) -> dict[str, list[Path]]:
+    def fit_files(self) -> tuple[list[Path], list[Path]]:
         """The chunks', and those of the shared parameters."""
         plan = Plan.load(self._plan)
-        return {
-            "fits": [self._work / f"fits/{chunk.name}.npz" for chunk in plan.chunks],
-            "shared": [self._work / f"globals/{chunk}.npz" for chunk in plan.globals_chunks],
-        }
+        fits = [self._work / f"fits/{chunk.name}.npz" for chunk in plan.chunks]
+        return fits, [self._work / f"globals/{chunk}.npz" for chunk in plan.globals_chunks]
 
     def merge(self) -> None:
-        self._call(
-            merge,
-            **self._fit_files(),
+        fits, shared = self.fit_files()
+        merge(
+            **self._planned,
+            fits=fits,
+            shared=shared,
+            atlas=self._atlas,
+            sheet=self._given.sheet,
+            held_out=self._held_out,
             output=self.settings.output,
             presence_share=self.settings.analysis.presence_share,
             config=self.settings.model_dump(),
         )
 
     def examine(self) -> None:
-        self._call(
-            examine,
-            **self._fit_files(),
+        fits, shared = self.fit_files()
+        examine(
+            **self._planned,
+            fits=fits,
+            shared=shared,
+            atlas=self._atlas,
+            qc=self.results / "qc.json",
             self_test=self.results / "tables/self_test.csv",
             pseudobulk=self.results / "pseudobulk.h5ad",
+            held_out=self._held_out,
             unknown_types=self.results / "tables/unknown_types.csv",
         )
 
     def analyse(self) -> None:
-        tables = self.results / "tables"
-        self._call(analyse, loupe=tables / "loupe", **{name: tables / f"{name}.csv" for name in TABLES})
+        analyse(
+            atlas=self._atlas,
+            sections=self._sections,
+            selection=self._planned["selection"],
+            pitch_um=self.settings.spots.pitch_um,
+            loupe=self.results / "tables/loupe",
+            answers=self._work / "answers.json",
+            spot_answers=self._work / "spot_answers.npz",
+            analysis=self.settings.analysis,
+            seed=self.settings.seed,
+            **{name: self.results / f"tables/{name}.csv" for name in TABLES},
+        )
 
     def export_tables(self) -> None:
-        self._call(
-            export_tables,
-            spots=self.results / "tables/spots.csv",
-            intervals=self.results / "tables/intervals",
-            section_qc=self.results / "tables/section_qc.csv",
+        tables = self.results / "tables"
+        export_tables(
+            atlas=self._atlas,
+            qc=self.results / "qc.json",
+            spots=tables / "spots.csv",
+            intervals=tables / "intervals",
+            section_qc=tables / "section_qc.csv",
         )
 
     def report(self) -> None:
-        self._call(
-            report,
+        report(
+            **self._planned,
+            atlas=self._atlas,
+            qc=self.results / "qc.json",
+            answers=self._work / "answers.json",
+            spot_answers=self._work / "spot_answers.npz",
             nuclei=self._counted,
             page=self.results / "report.html",
             methods=self.results / "methods.txt",
+            shown=self.settings.report,
+            pitch_um=self.settings.spots.pitch_um,
+            sheet=self._given.sheet,
             files=self.settings.files,
+            analysis=self.settings.analysis,
         )
