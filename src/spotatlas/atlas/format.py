@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.dataclasses import dataclass
 
 from spotatlas.core.lognormal import LogNormal
 
@@ -68,9 +67,12 @@ class HowTrained(BaseModel):
     versions: dict[str, str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, config=ConfigDict(arbitrary_types_allowed=True))
 class FittedModel:
-    """All of a fit but its spots. Chunks that share their globals have one model between them."""
+    """All of a fit but its spots. Chunks that share their globals have one model between them.
+
+    It validates its fields, and so turns what `uns` gives back into their types.
+    """
 
     assay: str
     chunks: list[str]
@@ -80,24 +82,10 @@ class FittedModel:
     cells_factor: float  # turns abundance into cells, in sections that have no number of their own
     sites: dict[str, LogNormal]
     training: HowTrained
-    tuned: dict[str, np.ndarray] = field(default_factory=dict)  # a `TunedModel`, and what the merge learnt beside it
+    tuned: dict[str, Any] = Field(default_factory=dict)  # a `TunedModel`, and what the merge learnt beside it
 
     def to_uns(self) -> dict[str, Any]:
         return vars(self) | {
             "sites": {name: site._asdict() for name, site in self.sites.items()},
             "training": self.training.model_dump(exclude_none=True),
         }
-
-    @classmethod
-    def from_uns(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(
-            assay=stored["assay"],
-            chunks=list(stored["chunks"]),
-            sections=list(stored["sections"]),
-            genes=list(stored["genes"]),
-            priors={name: float(value) for name, value in stored["priors"].items()},
-            cells_factor=float(stored["cells_factor"]),
-            sites={name: LogNormal(**site) for name, site in stored["sites"].items()},
-            training=HowTrained.model_validate(stored["training"]),
-            tuned=dict(stored.get("tuned", {})),
-        )

@@ -79,7 +79,7 @@ class AtlasFile:
     @cached_property
     def models(self) -> list[FittedModel]:
         """Oldest first."""
-        return [FittedModel.from_uns(self.about["models"][key]) for key in sorted(self.about["models"], key=int)]
+        return [FittedModel(**self.about["models"][key]) for key in sorted(self.about["models"], key=int)]
 
     def model_of(self, assay: str) -> FittedModel | None:
         """The assay's first, whose genes and priors every later section takes."""
