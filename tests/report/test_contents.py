@@ -112,6 +112,7 @@ def test_the_size_of_a_pixel_is_given_only_where_it_is_known(is_staggered, barco
 def test_a_reason_links_only_whole_quoted_names():
     types = ["B", "B cell", "Paneth's (1)", "long" * 30]
     check = {"name": "markers", "reason": f"B, not 'C', but {listing(types)} in '1'.", "sections": ["1"]}
+    check["cell_types"] = []
     pieces = list(CheckLinks(["1"], [*types, "1"]).reason(check))
     assert pieces[::2] == ["B, not 'C', but ", ", ", ", ", ", ", " in ", "."]
     assert [(link.kind, link.name) for link in pieces[1::2]] == [*(("type", name) for name in types), ("section", "1")]

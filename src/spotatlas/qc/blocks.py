@@ -45,17 +45,8 @@ class Reconstruction:
         self._unknown = (
             atlas.values("unknown") * (atlas.obs["mapped_counts"] / self._detection).to_numpy(np.float32)[:, None]
         )
-        self._model = model_numbers(atlas.models, atlas.obs["chunk"])
+        self.numbers = model_numbers(atlas.models, atlas.obs["chunk"])  # of each spot's model
         self._rates = [rates_of(model, atlas.signatures) for model in atlas.models]
-        self._platforms = [model.sites["m_g"].mean().ravel() for model in atlas.models]
-
-    def profiles(self, spots: pd.DataFrame) -> np.ndarray:
-        """Those of the first spot's model."""
-        return self._rates[self._model[spots.index[0]]].profiles
-
-    def platform(self, spots: pd.DataFrame) -> np.ndarray:
-        """Each gene's factor, in the first spot's model."""
-        return self._platforms[self._model[spots.index[0]]]
 
     def explain(self, spots: pd.DataFrame) -> Iterator[SpotBlock]:
         """For some rows of `selection.spots`. A block has one section and one model."""
@@ -67,8 +58,8 @@ class Reconstruction:
                 yield from self._split(name, rows, counts)
 
     def _split(self, section: str, rows: np.ndarray, counts: sparse.csr_matrix) -> Iterator[SpotBlock]:
-        for number in np.unique(self._model[rows]):
-            rates, own = self._rates[number], np.flatnonzero(self._model[rows] == number)
+        for number in np.unique(self.numbers[rows]):
+            rates, own = self._rates[number], np.flatnonzero(self.numbers[rows] == number)
             at, part = rows[own], counts if len(own) == len(rows) else counts[own]
             abundance = np.hstack([self.abundance[at], self._unknown[np.ix_(at, rates.populations)]], dtype=np.float32)
             profiles = np.vstack([rates.profiles, rates.unknown_profiles], dtype=np.float32)

@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -32,7 +31,7 @@ from spotatlas.qc.evidence import collect
 from spotatlas.qc.pseudobulk import pseudobulk_writer
 from spotatlas.qc.tally import BINS_PER_DECADE
 from spotatlas.qc.training import Training, read_trainings
-from spotatlas.qc.verdicts import WORST_FIRST, overall
+from spotatlas.qc.verdicts import overall
 from spotatlas.qc.wording import ReferenceEdits
 
 log = logging.getLogger(__name__)
@@ -55,46 +54,31 @@ def examine(
     unknown_types: Path,
 ) -> None:
     """pseudobulk.h5ad is written here, as it needs the same pass over the counts."""
-    planned = PlannedAtlas.load(plan, selection, sections, signatures)
-    finished = AtlasFile(atlas)
-    write_csv(self_test, _self_test(finished))
-    unknown = unknown_populations(planned, finished, held_out)
+    planned, merged = PlannedAtlas.load(plan, selection, sections, signatures), AtlasFile(atlas)
+    recovery = merged.about["self_test"].drop(columns=["noise_floor", "noise_slope"], errors="ignore").round(4)
+    write_csv(self_test, recovery)
+    unknown = unknown_populations(planned, merged, held_out)
     write_csv(unknown_types, unknown.drop(columns="section").round(4))
-    write_json(qc, _judge(planned, finished, by_chunk(fits), by_chunk(shared), pseudobulk, unknown))
 
+    model = Reconstruction(planned, merged)
+    with pseudobulk_writer(pseudobulk, merged) as write:
+        evidence = collect(planned, merged, model, write)
+    trainings = read_trainings(planned.plan, by_chunk(fits), by_chunk(shared))
+    chunks = measure_seams(planned, by_chunk(fits))
+    rounds = measure_rounds(planned, model.abundance, by_chunk(shared))
 
-def _self_test(atlas: AtlasFile) -> pd.DataFrame:
-    assert atlas.self_test is not None  # the merge has just made it
-    return atlas.self_test.drop(columns=["noise_floor", "noise_slope"], errors="ignore").round(4)
-
-
-def _judge(
-    planned: PlannedAtlas,
-    atlas: AtlasFile,
-    fit_files: Mapping[str, Path],
-    globals_files: Mapping[str, Path],
-    pseudobulk: Path,
-    unknown: pd.DataFrame,
-) -> dict[str, Any]:
-    model = Reconstruction(planned, atlas)
-    with pseudobulk_writer(pseudobulk, atlas) as write:
-        evidence = collect(planned, atlas, model, write)
-    trainings = read_trainings(planned.plan, fit_files, globals_files)
-    chunks = measure_seams(planned, fit_files)
-    rounds = measure_rounds(planned, model.abundance, globals_files)
     edits, is_tuned = ReferenceEdits.of(planned.plan), planned.plan.is_tuned
     assays = {assay.name for assay in planned.plan.assays}
     earlier = [each.training for each in planned.extended.models if each.assay in assays] if planned.extended else []
+    n_searched = spots_searched(merged, is_tuned=is_tuned)
     checks = [
         check_convergence(trainings, earlier),
-        check_reference_fit(
-            unknown, n_spots=spots_searched(atlas, is_tuned=is_tuned), is_set_apart=is_tuned, is_extension=bool(earlier)
-        ),
+        check_reference_fit(unknown, n_spots=n_searched, is_set_apart=is_tuned, is_extension=bool(earlier)),
         check_background(evidence.sections, is_tuned=is_tuned),
-        check_spot_totals(atlas, is_tuned=is_tuned),
+        check_spot_totals(merged, is_tuned=is_tuned),
         check_outliers(evidence.sections, is_tuned=is_tuned),
         *([check_new_sections(evidence.sections)] if planned.extended else []),
-        check_self_test(_self_test(atlas), edits),
+        check_self_test(recovery, edits),
         check_markers(evidence.types),
         check_similar(evidence.types, edits),
         check_flat(evidence.types, edits),
@@ -103,20 +87,19 @@ def _judge(
         check_inputs(planned.plan),
         check_resources(trainings, planned.plan),
     ]
-    checks.sort(key=lambda check: WORST_FIRST.index(check.status))
-    for check in checks:
-        log.info("%s: %s. %s", check.name, check.status, check.reason)
-    return {
-        "status": overall(checks),
-        "checks": [asdict(check) for check in checks],
+    verdicts = overall(map(asdict, checks))
+    for check in verdicts["checks"]:
+        log.info("%(name)s: %(status)s. %(reason)s", check)
+    measured = {
         "sections": _records(evidence.sections),
         "cell_types": _records(evidence.types),
         "unknown_types": _records(unknown),
-        "self_test": _records(_self_test(atlas)),
+        "self_test": _records(recovery),
         "chunks": _records(chunks),
         "fits": [_about(training) for training in trainings],
         "reconstruction": {"bins_per_decade": BINS_PER_DECADE, "histogram": evidence.histogram.tolist()},
     }
+    write_json(qc, verdicts | measured)
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:

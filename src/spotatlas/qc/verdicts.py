@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf, isfinite, isnan
-from typing import Literal
+from typing import Any, Literal
 
 Status = Literal["pass", "not_measured", "warn", "fail"]
 WORST_FIRST: tuple[Status, ...] = ("fail", "warn", "not_measured", "pass")
@@ -50,9 +50,10 @@ def worst(statuses: Iterable[Status]) -> Status:
     return min(statuses, key=WORST_FIRST.index, default="not_measured")
 
 
-def overall(checks: Iterable[Check]) -> Status:
-    """The worst of what was measured."""
-    return worst(check.status for check in checks if check.status != "not_measured")
+def overall(checks: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """The head of qc.json: the worst `status` of what was measured, and the `checks`, worst first."""
+    ranked = sorted(checks, key=lambda check: WORST_FIRST.index(check["status"]))
+    return {"status": worst(each["status"] for each in ranked if each["status"] != "not_measured"), "checks": ranked}
 
 
 def verdict(

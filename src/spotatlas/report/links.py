@@ -38,35 +38,26 @@ class CheckLinks:
 
     def faulted(self, check: Mapping[str, Any]) -> list[Link]:
         """All that it finds fault with, of which its reason may quote only the first few."""
-        return [self._link(check["name"], kind, name) for kind, name in self._faulted(check)]
+        types = (name for name in check["cell_types"] if name in self.types)
+        return list(self._links(check["name"], check["sections"], types))
 
     def reason(self, check: Mapping[str, Any]) -> Iterator[str | Link]:
         """Its text in pieces, with a link in place of each quoted name."""
         # If a section and a type share a name, the later one counts.
-        names = [*_each("section", self.sections), *_each("type", self.types), *self._faulted(check)]
-        quoted = {text: (kind, name) for kind, name in names for text in (f"'{name}'", listing([name]))}
+        links = [*self._links(check["name"], self.sections, self.types), *self.faulted(check)]
+        quoted = {text: link for link in links for text in (f"'{link.name}'", listing([link.name]))}
         pattern = "|".join(map(re.escape, sorted(quoted, key=len, reverse=True)))
         for place, piece in enumerate(re.split(f"({pattern})", check["reason"])):
-            yield self._link(check["name"], *quoted[piece]) if place % 2 else piece
+            yield quoted[piece] if place % 2 else piece
 
-    def _faulted(self, check: Mapping[str, Any]) -> list[tuple[str, str]]:
-        types = (name for name in check.get("cell_types", []) if name in self.types)
-        return [*_each("section", check.get("sections", [])), *_each("type", types)]
-
-    def _link(self, check: str, kind: str, name: str) -> Link:
-        if kind == "type":
-            view = {"map": f"type:{name}", "as": "proportion"} | (
-                {"beside": _BESIDE[check]} if check in _BESIDE else {}
-            )
-        else:
-            view = {"section": name} | self._section_map(check)
-        return Link(kind, name, map_link(**view))
+    def _links(self, check: str, sections: Iterable[str], types: Iterable[str]) -> Iterator[Link]:
+        for name in sections:
+            yield Link("section", name, map_link(section=name, **self._section_map(check)))
+        beside = {"beside": _BESIDE[check]} if check in _BESIDE else {}
+        for name in types:
+            yield Link("type", name, map_link(**{"map": f"type:{name}", "as": "proportion"}, **beside))
 
     def _section_map(self, check: str) -> dict[str, str]:
         if check == "spot_totals":
             return {"map": "total"}
         return {"map": "unknown"} if check == "reference_fit" and self.has_unknown else {}
-
-
-def _each(kind: str, names: Iterable[str]) -> list[tuple[str, str]]:
-    return [(kind, name) for name in names]

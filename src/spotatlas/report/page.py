@@ -3,7 +3,6 @@
 from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import asdict
-from importlib import resources
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.plan.describe import describe
 from spotatlas.qc import marked_limits
 from spotatlas.qc.checks.design import check_design
-from spotatlas.qc.verdicts import WORST_FIRST, worst
+from spotatlas.qc.verdicts import overall
 from spotatlas.report import figures, layers
 from spotatlas.report.gene_counts import GeneCounts
 from spotatlas.report.links import CheckLinks, map_link, sections_of
@@ -112,15 +111,10 @@ def report(
 
 def _with_design(qc: dict[str, Any], design: dict[str, Any], hide_folders: Callable[[str], str]) -> dict[str, Any]:
     """The design is judged here, so that a change to it does not repeat the checks' pass over the counts."""
-    checks: list[dict[str, Any]] = [
+    return qc | overall(
         check | {key: hide_folders(check[key]) for key in ("reason", "advice")}
         for check in (*qc["checks"], asdict(check_design(design)))
-    ]
-    checks.sort(key=lambda check: WORST_FIRST.index(check["status"]))
-    return qc | {
-        "checks": checks,
-        "status": worst(each["status"] for each in checks if each["status"] != "not_measured"),
-    }
+    )
 
 
 def _templates() -> jinja2.Environment:
@@ -139,11 +133,7 @@ def _templates() -> jinja2.Environment:
 
 def _modules() -> dict[str, str]:
     """An import map that holds the scripts themselves, so that they import each other inside the one file."""
-    scripts = sorted(
-        resources.files("spotatlas.report").joinpath("assets/js").iterdir(), key=lambda script: script.name
-    )
     return {
         script.name: f"data:text/javascript;base64,{b64encode(script.read_bytes()).decode()}"
-        for script in scripts
-        if script.name.endswith(".js")
+        for script in sorted(Path(__file__).parent.glob("assets/js/*.js"))
     }

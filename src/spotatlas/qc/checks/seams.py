@@ -15,6 +15,7 @@ from spotatlas.core.messages import counted, listing
 from spotatlas.engine.fit import Fit
 from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.fitting.tuned import SPOT_COUNTS
+from spotatlas.model.tuned.likelihood import shares_of
 from spotatlas.plan.schema import Plan
 from spotatlas.qc.training import NOTHING_TRAINED
 from spotatlas.qc.verdicts import Above, Below, Check, Status, verdict, worst
@@ -61,19 +62,15 @@ def measure_rounds(planned: PlannedAtlas, abundance: np.ndarray, globals_files: 
             spots = [planned.selection.fitted_in(chunk, with_seam=False).index for chunk in assay.globals_chunks]
             first = np.vstack([Fit.load(globals_files[chunk]).sites["w_sf"].mean() for chunk in assay.globals_chunks])
             final = abundance[np.concatenate(spots)]
-            before, after = (pd.DataFrame(_shares(each), columns=planned.plan.cell_types) for each in (first, final))
+            before, after = (pd.DataFrame(shares_of(each), columns=planned.plan.cell_types) for each in (first, final))
             by_type = after.loc[:, after.std() > _NOTABLE_SPREAD].corrwith(before)
             unsteady = list(by_type.index[by_type < TYPE_R.warn])
             rows.append({"assay": assay.name, **_agreement(first, final), "unsteady_types": unsteady})
     return pd.DataFrame(rows, columns=["assay", *_AGREEMENT, "unsteady_types"])
 
 
-def _shares(abundance: np.ndarray) -> np.ndarray:
-    return abundance / abundance.sum(axis=1, keepdims=True)
-
-
 def _agreement(here: np.ndarray, home: np.ndarray) -> dict[str, float]:
-    shares = _shares(here), _shares(home)
+    shares = shares_of(here), shares_of(home)
     return {
         "abundance_r": np.corrcoef(here.ravel(), home.ravel())[0, 1],
         "proportions_r": np.corrcoef(shares[0].ravel(), shares[1].ravel())[0, 1],
