@@ -27,10 +27,18 @@ def own_labels(within: str | None, obs: pd.DataFrame) -> pd.Series | None:
     """The user's label of each spot, NaN where it has none. None if `within` is not set, or means our own clusters."""
     if not within or (clustering_named(within) and not find_column(within, obs.columns)):
         return None
-    return spot_labels(label_column(within, obs, obs["section"]))
+    column = label_column(within, obs)
+    found = labels(column)
+    found = found.mask(found.isin([name for name in found.dropna().unique() if _NO_LABEL.fullmatch(name)]))
+    if not 1 <= found.nunique() <= MOST_LABELS:
+        raise UserError(
+            f"config/config.yaml: analysis.within names '{column.name}', which has {found.nunique():,} different "
+            f"labels. Name a column that sorts the spots into at most {MOST_LABELS} kinds."
+        )
+    return found
 
 
-def label_column(within: str, obs: pd.DataFrame, section: pd.Series) -> pd.Series:
+def label_column(within: str, obs: pd.DataFrame) -> pd.Series:
     """Each section may spell the header in its own way."""
     names = [name for name in obs.columns if find_column(within, [name])]
     if not names:
@@ -40,20 +48,8 @@ def label_column(within: str, obs: pd.DataFrame, section: pd.Series) -> pd.Serie
         )
     first, *others = (obs[name].astype(object) for name in sorted(names, key=lambda name: name != within))
     for other in others:
-        first = first.where(first.notna().groupby(section, observed=True).transform("any"), other)
+        first = first.where(first.notna().groupby(obs["section"], observed=True).transform("any"), other)
     return first
-
-
-def spot_labels(column: pd.Series) -> pd.Series:
-    """NaN for a spot that has none."""
-    found = labels(column)
-    found = found.mask(found.isin([name for name in found.dropna().unique() if _NO_LABEL.fullmatch(name)]))
-    if not 1 <= found.nunique() <= MOST_LABELS:
-        raise UserError(
-            f"config/config.yaml: analysis.within names '{column.name}', which has {found.nunique():,} different "
-            f"labels. Name a column that sorts the spots into at most {MOST_LABELS} kinds."
-        )
-    return found
 
 
 def find_area(analysis: Analysis, label_names: Iterable[str], types: Iterable[str]) -> str:

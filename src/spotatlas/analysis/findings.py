@@ -65,18 +65,14 @@ def run_statistics(
     spots = without_zero_genes(spots, design.testable, genes)
     parts = np.full(len(spots.depth), np.nan) if labels is None else labels.to_numpy()
     labelled = Areas(spots, parts, least_spots=LEAST_SPOTS)
-    neighbours = Neighbours.measure(
-        {name: spots.cells[rows] for name, rows in spots.sections.items()},
-        {name: spots.coordinates[rows] for name, rows in spots.sections.items()},
-        list(spots.populations.types),
-        spots.self_test,
-    )
+    types = list(spots.populations.types)
+    places = {name: spots.coordinates[rows] for name, rows in spots.sections.items()}
+    cells = {name: spots.cells[rows] for name, rows in spots.sections.items()}
+    neighbours = Neighbours.measure(cells, places, types, spots.self_test)
 
     def thinned_neighbours(contrast: Contrast, fractions: pd.Series) -> pd.DataFrame:
-        types, thinner = list(spots.populations.types), spots.thinner
-        cells = {name: thinner.signal(name, fraction)[:, : len(types)] for name, fraction in fractions.items()}
-        places = {name: spots.coordinates[spots.sections[name]] for name in cells}
-        return Neighbours.measure(cells, places, types, spots.self_test).between([contrast])
+        thinned = {name: spots.thinner.signal(name, fraction)[:, : len(types)] for name, fraction in fractions.items()}
+        return Neighbours.measure(thinned, places, types, spots.self_test).between([contrast])
 
     return Findings(
         design,

@@ -5,6 +5,7 @@ import numpy as np
 from spotatlas.analysis.spots import Spots
 from spotatlas.atlas.format import INTERVAL_KEYS
 from spotatlas.atlas.reader import AtlasFile
+from spotatlas.uncertainty.intervals import presence
 
 
 def group_maps(atlas: AtlasFile, spots: Spots, presence_share: float) -> dict[str, np.ndarray]:
@@ -16,8 +17,8 @@ def group_maps(atlas: AtlasFile, spots: Spots, presence_share: float) -> dict[st
     intervals = [sum_interval(spots.proportions, bounds[0], bounds[1], own) for own in populations.members[is_group]]
     low, high = np.stack(intervals, axis=2)
     known = 1 - spots.shares[:, populations.are("unknown")].sum(axis=1, keepdims=True)  # presence is of the whole spot
-    presence = (low * known >= presence_share).astype(np.int8) - (high * known < presence_share)
-    maps = {"proportions": spots.shares[:, is_group], "low": low, "high": high, "presence": presence}
+    calls = presence(low * known, high * known, presence_share)
+    maps = {"proportions": spots.shares[:, is_group], "low": low, "high": high, "presence": calls}
     return {f"group_{name}": values for name, values in maps.items()}
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from spotatlas.analysis.annotation import label_column, spot_labels
+from spotatlas.analysis.annotation import label_column, own_labels
 from spotatlas.analysis.column_values import as_numbers, find_column, labels
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Analysis, Report
@@ -89,12 +89,12 @@ def analysis_layers(
 def users_layers(atlas: AtlasFile, analysis: Analysis, shown: Report) -> Iterator[Layer]:
     """The labels of `analysis.within`, and those of `report.columns` that vary within a section."""
     obs, within = atlas.obs, analysis.within
-    if within and find_column(within, obs.columns):
-        yield _own_labels("labels", within, spot_labels(label_column(within, obs, obs["section"])))
+    if (given := own_labels(within, obs)) is not None:
+        yield _own_labels("labels", str(within), given)
     for name in dict.fromkeys(shown.columns):
         if not find_column(name, obs.columns) or (within and find_column(name, [within])):
             continue
-        column = label_column(name, obs, obs["section"])
+        column = label_column(name, obs)
         if column.groupby(obs["section"], observed=True).nunique(dropna=False).max() == 1:
             continue
         numbers = as_numbers(column)

@@ -15,6 +15,7 @@ from spotatlas.analysis.linear_fits import FOR_POWER, adjusted, fit_effects, joi
 from spotatlas.analysis.spatial.adjacency import touching_spots
 from spotatlas.analysis.spatial.sliding import SlidingMaps
 from spotatlas.core.threads import in_threads
+from spotatlas.model.tuned.likelihood import shares_of
 
 PAIR = ["cell_type", "neighbour"]
 _COMPARED = [*KEYS, *PAIR, "n_condition", "n_control", "difference", "ci_low", "ci_high", "p_value", "p_adjusted"]
@@ -45,7 +46,7 @@ class Neighbours:
         self_test: pd.DataFrame | None = None,
     ) -> Self:
         """The first two have each section's spots."""
-        usual = stats.gmean(np.array([_shares(own).mean(axis=0) for own in cells.values()]) + _FLOOR)
+        usual = stats.gmean(np.array([shares_of(own).mean(axis=0) for own in cells.values()]) + _FLOOR)
         leaks, is_pair = _leaks(self_test, types), ~np.eye(len(types), dtype=bool)
         each = in_threads(lambda name: _section(cells[name], coordinates[name], usual, leaks)[:, is_pair], cells)
         pairs = pd.MultiIndex.from_product([types, types], names=PAIR)[is_pair.ravel()]
@@ -133,7 +134,7 @@ def _section(cells: np.ndarray, coordinates: np.ndarray, usual: np.ndarray, leak
     if kept.sum() < _LEAST_SPOTS:
         return np.full((5, len(usual), len(usual)), np.nan)
     touching, cells, maps = touching[kept][:, kept], cells[kept].astype(float), SlidingMaps(coordinates[kept])
-    shares = _shares(cells)
+    shares = shares_of(cells)
     near, anywhere = _means(shares, touching)
     enrichment, by_leak = np.log2(near / anywhere), _by_leak(near, anywhere, shares.mean(axis=0), leaks)
     # Only what the leak and the smallest fold that matters leave of an enrichment counts as evidence.
@@ -181,8 +182,4 @@ def _balanced(shares: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     for _ in range(_BALANCING_ROUNDS):
         factors = wanted / ((1 / (shares @ factors).clip(1e-30)) @ shares).clip(1e-30)
         factors /= factors.max()
-    return _shares(shares * factors)
-
-
-def _shares(amounts: np.ndarray) -> np.ndarray:
-    return amounts / amounts.sum(axis=1, keepdims=True).clip(1e-30)
+    return shares_of(shares * factors)
