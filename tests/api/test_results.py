@@ -9,6 +9,8 @@ from scipy import sparse
 
 import spotatlas
 from benchmarks import runs, scenarios
+from spotatlas.api import spatial_data
+from spotatlas.api.sources import open_results
 from spotatlas.cli.simulate import make_section
 from spotatlas.core.errors import UserError
 from tests.api.study import NAMES, SECTIONS, TISSUE
@@ -117,6 +119,18 @@ def test_the_atlas_has_shares_regions_and_niches_in_obs_whatever_its_order(resul
     np.testing.assert_array_equal(section.obs["T_NK"], section.obsm["cells"]["T_NK"])
     assert list(spotatlas.read_atlas(plain).obs) == list(plain.obs)
     plain.write_h5ad(tmp_path / "saved again.h5ad")
+
+
+def test_expression_by_type_has_the_columns_of_read_section(results):
+    genes = spotatlas.expression_by_type(results, "section10", "GENE7")
+    pd.testing.assert_frame_equal(genes.obs, spotatlas.read_section(results, "section10").obs)
+
+
+def test_the_table_for_spatialdata_has_regions_and_niches_beside_its_own_region(results):
+    obs = spatial_data._table(open_results(results), NAMES[::-1], {name: name for name in NAMES}).obs
+    expected = spotatlas.read_atlas(results).obs.loc[obs.index]
+    for column, in_atlas in {"niche": "niche", "spotatlas_region": "region", "region": "section"}.items():
+        assert list(obs[column]) == list(expected[in_atlas])
 
 
 def test_an_atlas_in_memory_may_be_shuffled_and_annotated(results):

@@ -53,6 +53,29 @@ def test_a_label_has_one_colour_in_all_sections_and_stays_text(results, figures)
     np.testing.assert_array_equal(cells.get_array(), atlas.obsm["cells"]["Type 01"][:36])
 
 
+@pytest.mark.parametrize("name", ["niche", "region", "spotatlas_region", "T_NK", "Type 02 (cell type)"])
+def test_a_folder_has_the_columns_that_read_atlas_gives(results, tmp_path, figures, name):
+    (tmp_path / "tables").symlink_to(results / "tables")
+    edited = ad.read_h5ad(results / "atlas.h5ad")
+    edited.obs["region"], edited.obs["Type 02"] = "cortex", 7
+    edited.write_h5ad(tmp_path / "atlas.h5ad")
+    atlas = spotatlas.read_atlas(tmp_path)
+    atlas.obs["expected"] = atlas.obs[name]
+    drawn, expected = (
+        panels(spotatlas.plot_sections(source, color, "section10"))[0].collections[0]
+        for source, color in ((tmp_path, name), (atlas, "expected"))
+    )
+    np.testing.assert_array_equal(drawn.get_array(), expected.get_array())
+    np.testing.assert_array_equal(drawn.get_facecolor(), expected.get_facecolor())
+
+
+def test_a_types_column_is_drawn_as_the_type(results, figures):
+    atlas = spotatlas.read_atlas(results)
+    (spots,) = panels(spotatlas.plot_sections(atlas, "T_NK", "section1", value="cells", vmax=3))[0].collections
+    np.testing.assert_array_equal(spots.get_array(), atlas.obsm["cells"]["T_NK"][:36])
+    assert spots.get_clim() == (0, 3)
+
+
 def test_a_label_keeps_its_colour_between_figures_and_its_key_fits_the_panel(results, figures):
     atlas = ad.read_h5ad(results / "atlas.h5ad")
     atlas.obs["label"] = np.repeat(["fat", "invasive cancer, with a dense immune infiltrate"], 72)

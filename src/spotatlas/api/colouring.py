@@ -14,6 +14,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
+from spotatlas.api.results import TYPE_SUFFIX, with_partitions
 from spotatlas.atlas.format import storage_keys
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.errors import UserError
@@ -89,19 +90,18 @@ def colouring(
     if cmap not in colormaps:
         raise UserError(f"matplotlib has no colour map '{cmap}'. {choices(cmap, colormaps)}")
     # By name, since a user may have sorted the columns, or added some up.
-    by_type = atlas.table(value).rename(
-        columns=dict(zip(storage_keys(atlas.cell_types), atlas.cell_types, strict=True))
-    )
-    if name in by_type:
-        return _gradient(name, by_type[name].to_numpy(float), shown, low=0, high=vmax, cmap=cmap, unit=_UNITS[value])
+    by_type, keys = atlas.table(value), dict(zip(atlas.cell_types, storage_keys(atlas.cell_types), strict=True))
+    if (key := keys.get(name, name.removesuffix(TYPE_SUFFIX))) in by_type:
+        return _gradient(name, by_type[key].to_numpy(float), shown, low=0, high=vmax, cmap=cmap, unit=_UNITS[value])
     unknown = atlas.table("unknown") if "unknown" in atlas.keys("obsm") else pd.DataFrame(index=atlas.obs.index)
     unknown = unknown.join(atlas.obs.filter(["unknown_share"]))
     if name in unknown:
         return _gradient(name, unknown[name].to_numpy(float), shown, low=0, high=None, cmap=cmap, unit=_UNKNOWN_UNIT)
-    if name not in atlas.obs:
-        known = map(str, by_type.columns.union(unknown.columns, sort=False).union(atlas.obs.columns, sort=False))
+    obs = with_partitions(atlas.obs, atlas)
+    if name not in obs:
+        known = map(str, by_type.columns.union(unknown.columns, sort=False).union(obs.columns, sort=False))
         raise UserError(f"{atlas.path} has no cell type or obs column '{name}'. {choices(name, known)}")
-    column = atlas.obs[name]
+    column = obs[name]
     if is_numeric_dtype(column) and not is_bool_dtype(column):
         return _gradient(name, column.to_numpy(float, na_value=np.nan), shown, low=None, high=None, cmap=cmap, unit="")
     return _categories(name, pd.Categorical(column), shown)

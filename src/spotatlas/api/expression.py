@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from spotatlas.api.results import COUNTS_CURE, section_of
+from spotatlas.api.results import COUNTS_CURE, section_of, with_partitions
 from spotatlas.api.sources import Results, as_names, open_results
 from spotatlas.atlas.expected_counts import model_numbers, rates_of
 from spotatlas.atlas.format import abundance_key, storage_keys
@@ -77,6 +77,7 @@ def expression_by_type(results: Results, name: str, genes: str | Iterable[str]) 
         sources = np.hstack([captured, unknown / counts_per_cell])
         layers[..., ~is_fitted] = _shared_by_spots(counts[:, ~is_fitted], sources)[: len(layers)]
     section.layers = dict(zip(storage_keys(atlas.cell_types), layers, strict=True))
+    section.obs = with_partitions(section.obs, atlas)
     section.var["shared_by"] = np.where(is_fitted, "signatures", "spots")
     return section
 

@@ -19,6 +19,7 @@ from spotatlas.inputs.tables.spot_table import read_spot_table
 from spotatlas.store.sections import StoredSection, safe_name
 
 COUNTS_CURE = "Give the run's results folder, with its work/sections, or run with output.counts: true."
+TYPE_SUFFIX = " (cell type)"
 _PARTITIONS = {"region": "tables/regions.csv", "niche": "tables/niches.csv"}
 
 
@@ -47,7 +48,7 @@ def read_atlas(results: Results) -> AnnData:
     stored = open_results(results)
     atlas = results.copy() if isinstance(results, AnnData) else read_h5ad(stored.path)
     atlas.uns["spatial"] = {key: Backdrop.of(stored, name).library() for name, key in stored.library_keys.items()}
-    atlas.obs = _with_types(_with_partitions(atlas.obs, stored), atlas.obsm, "proportions", atlas.var_names)
+    atlas.obs = _with_types(with_partitions(atlas.obs, stored), atlas.obsm, "proportions", atlas.var_names)
     return atlas
 
 
@@ -78,14 +79,14 @@ def read_section(results: Results, name: str) -> AnnData:
     """
     atlas = open_results(results)
     section = section_of(atlas, name)
-    section.obs = _with_partitions(section.obs, atlas)
+    section.obs = with_partitions(section.obs, atlas)
     if section.X is None:
         message = f"{atlas.path} has no counts for '{name}', so only its estimates were read. {COUNTS_CURE}"
         warnings.warn(message, stacklevel=2)
     return section
 
 
-def _with_partitions(obs: pd.DataFrame, atlas: AtlasFile) -> pd.DataFrame:
+def with_partitions(obs: pd.DataFrame, atlas: AtlasFile) -> pd.DataFrame:
     """A column of the user's own keeps its name."""
     spots = pd.MultiIndex.from_frame(obs[["section", "barcode"]].astype(str))
     for name, file in _PARTITIONS.items():
@@ -101,7 +102,7 @@ def _with_types(obs: pd.DataFrame, obsm: Mapping[str, pd.DataFrame], key: str, g
     """They replace the shares of an earlier call. scanpy cannot plot a name that a gene or another column has too."""
     by_type, shares = (pd.concat([obsm[each], obsm.get("unknown")], axis="columns") for each in (key, "proportions"))
     obs = obs.drop(columns=[name for name in shares if name in obs and obs[name].equals(shares[name])])
-    renamed = by_type.rename(columns=lambda name: f"{name} (cell type)" if name in obs or name in genes else name)
+    renamed = by_type.rename(columns=lambda name: name + TYPE_SUFFIX if name in obs or name in genes else name)
     return obs.drop(columns=renamed.columns, errors="ignore").join(renamed)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from spotatlas.api.backdrop import Backdrop
-from spotatlas.api.results import COUNTS_CURE, section_of
+from spotatlas.api.results import COUNTS_CURE, section_of, with_partitions
 from spotatlas.api.sources import Results, as_names, open_results
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config.reserved import original_name
@@ -98,5 +98,5 @@ def _table(atlas: AtlasFile, names: list[str], elements: dict[str, str]) -> ad.A
         table.obs_names,
     )
     own = table.obs.rename(columns=lambda name: original_name(name) if name.lower() in link else name)
-    table.obs = pd.concat([link, own], axis=1)
+    table.obs = with_partitions(pd.concat([link, own], axis=1), atlas)
     return table
