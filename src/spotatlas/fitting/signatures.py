@@ -8,6 +8,7 @@ import pandas as pd
 
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.config import Genes, Reference
+from spotatlas.core.errors import UserError
 from spotatlas.core.files import atomic
 from spotatlas.core.logs import log
 from spotatlas.core.reading import reading_back
@@ -51,21 +52,25 @@ def fit_reference(
         values = BatchEffects.fit(cells.groups, cells.n_cells, cells.sums).signatures(cells.n_cells, cells.sums)
     else:
         done = checkpoint_file(checkpoints, cells.fingerprint(), made.signature_origin.method, str(made.seed))
-        values = _kept(done.with_suffix(".npy"), lambda: _regress(cells, reference, genes, hardware, made.seed))
+        values = _kept(done, lambda: _regress(cells, reference, genes, hardware, made.seed))
     write_signatures(_table(values, cells), signatures)
     write_receipt(receipt, signatures, made.signatures_fingerprint)
 
 
 def _kept(done: Path, regress: Callable[[], np.ndarray]) -> np.ndarray:
-    """Types x genes, from this checkpoint, which is made if it is missing."""
+    """Types x genes, from this checkpoint, which is made if it is missing or damaged. An .npz has a checksum."""
     if done.exists():
-        log.info("These cells were fitted with these settings before: reusing %s", done)
-    else:
-        values = regress()
-        with atomic(done) as partial:
-            np.save(partial, values)
-    with reading_back(done):
-        return np.load(done)
+        try:
+            with reading_back(done), done.open("rb") as stream, np.load(stream) as stored:
+                values = stored["values"]
+            log.info("These cells were fitted with these settings before: reusing %s", done)
+            return values
+        except UserError:
+            log.warning("Training afresh, as the checkpoint %s is damaged.", done)
+    values = regress()
+    with atomic(done) as partial:
+        np.savez(partial, values=values)
+    return values
 
 
 def _regress(cells: ReferenceSummary, reference: Reference, genes: Genes, hardware: Hardware, seed: int) -> np.ndarray:
