@@ -1,7 +1,7 @@
 """The order of the stages is in the rules, and again in `InProcessRun`. This holds the two equal."""
 
 import io
-from functools import partial, wraps
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -31,8 +31,7 @@ def test_the_same_stages_make_the_same_files_each_after_its_inputs(tmp_path, mon
         stage(**arguments)
 
     for name in {script.stem for script in ROOT.glob("scripts/*.py")} & vars(in_process).keys():
-        stage = getattr(in_process, name)
-        monkeypatch.setattr(in_process, name, wraps(stage)(partial(spy, stage)))
+        monkeypatch.setattr(in_process, name, partial(spy, getattr(in_process, name)))
 
     in_process.InProcessRun(parse_settings(project.config), Path("results")).everything(CPU)
     project.run()
