@@ -25,11 +25,11 @@ MADE = ("shallow_visium", "blood", "blood_with_progenitors", "colon", "colon_amb
 PRESENCE_SHARE, NEAR_ENOUGH = 0.05, 0.005
 
 
-def pseudo_spots(folder: Path, source: Path, *, n_spots: int = 400, cells_per_spot: int = 8) -> Path:
+def pseudo_spots(folder: Path, source: Path, *, n_spots: int = 400, cells_per_spot: int = 8, seed: int = 0) -> Path:
     """Sums of half of a reference's cells, with the other half as their reference. Every type has its niches."""
     if (folder / "truth_cell_counts.csv").exists():
         return folder
-    cells, rng = ad.read_h5ad(source), np.random.default_rng(0)
+    cells, rng = ad.read_h5ad(source), np.random.default_rng(seed)
     sizes = cells.obs["cell_type"].value_counts()
     cells = cells[cells.obs["cell_type"].isin(sizes.index[sizes >= 20])]
     in_spots = cells.obs.groupby("cell_type", observed=True).cumcount().to_numpy() % 2 == 0

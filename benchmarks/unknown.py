@@ -3,6 +3,7 @@
 import argparse
 import logging
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -12,7 +13,7 @@ import pandas as pd
 
 from benchmarks import truth
 from benchmarks.accuracy import FOLDER, fit, run_of
-from benchmarks.measures import correlation
+from benchmarks.measures import DATA, correlation
 from spotatlas.core.files import read_json
 from spotatlas.model.tuned.likelihood import shares_of
 
@@ -20,6 +21,16 @@ RESULTS = FOLDER / "results/unknown"
 CANCER = "Cancer Epithelial"
 MISSING = {"blood_with_progenitors": "CD34", "colon_without_mast": "Mast", "visium_breast_xenium": CANCER}
 LEFT_OUT_OF = ("colon", "blood", "pancreas_pseudo_spots", "merfish_hypothalamus_same_platform")
+CELLS_OF = (
+    "colon_cancer_cells",
+    "lymph_node",
+    "pbmc_two_studies",
+    "seqfish_cortex",
+    "slideseq_cerebellum",
+    "st_pancreatic_cancer",
+    "visium_breast_xenium",
+)
+NEW_SEEDS = (11, 12, 13)  # the score's weights were fitted on lower ones
 FOUND_AT_R = 0.5
 
 
@@ -55,7 +66,7 @@ def missing() -> None:
     for name, absent in MISSING.items():
         data, without = truth.data_set(name, FOLDER), (absent,) * (absent == CANCER)
         atlas, check = examined(data, without=without)
-        with patch("spotatlas.model.tuned.unknown.MOST_CANDIDATES", 0):
+        with patch("spotatlas.model.tuned.learning.LEAST_SPOTS", np.inf):
             unaided = fit(data, RESULTS, without=without)
         true = true_shares(data, atlas)
         print(
@@ -90,6 +101,27 @@ def left_out() -> None:
     print(clear.groupby("set")["found"].agg(["sum", "size"]))
 
 
+def mixtures() -> None:
+    """Sums of half of each reference's cells, with all types of the other half and without each common one."""
+    rows = []
+    for source, seed in product(CELLS_OF, NEW_SEEDS):
+        data = truth.pseudo_spots(FOLDER / f"{source}_mixed_{seed}", DATA / source / "reference.h5ad", seed=seed)
+        whole = fit(data, RESULTS)
+        rows.append((source, seed, "", whole.obs["unknown_share"].mean(), 0.0))
+        shares = true_shares(data, whole).mean()
+        for kind in shares.index[shares >= 0.05] if seed == NEW_SEEDS[0] else ():
+            atlas = fit(data, RESULTS, without=(kind,))
+            r = follows(atlas, true_shares(data, atlas)[kind])
+            rows.append((source, seed, kind, atlas.obs["unknown_share"].mean(), r))
+    table = pd.DataFrame(rows, columns=["cells", "seed", "without", "unknown", "r"])
+    print(table[table["unknown"] > 0].round(3).to_string())
+    unknown, r = table["unknown"][table["without"] == ""], table["r"][table["without"] != ""]
+    print(
+        f"Whole references: {(unknown > 0).sum()} of {len(unknown)} get a population, {(unknown > 0.05).sum()} over 5%."
+    )
+    print(f"Types with 5% of the tissue, left out: {(r >= FOUND_AT_R).sum()} of {len(r)} are found.")
+
+
 def breast() -> None:
     for without, kind in (((CANCER,), "Endothelial"), ((), CANCER)):
         atlas, check = examined(truth.data_set("breast_36_sections", FOLDER), without=without, cells_per_spot=30)
@@ -116,7 +148,9 @@ def pancreas() -> None:
 
 
 def main() -> None:
-    parts: dict[str, Callable[[], None]] = {each.__name__: each for each in (missing, left_out, breast, pancreas)}
+    parts: dict[str, Callable[[], None]] = {
+        each.__name__: each for each in (missing, left_out, mixtures, breast, pancreas)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     logging.disable(logging.WARNING)

@@ -19,7 +19,8 @@ def sample_of(shares, depth, rng, *, cells_per_spot):
     levels = rng.lognormal(0, 1.6, N_GENES) * rng.lognormal(0, 0.7, (N_TYPES, N_GENES))
     signatures = shares_of(levels * np.where(rng.random(levels.shape) < 0.01, 10, 1)).astype(np.float32)
     counts = sparse.csr_matrix(rng.poisson(depth * shares_of(shares @ signatures * rng.gamma(4, size=N_GENES))))
-    return Sample(counts, signatures, None, np.empty(0, int), np.ones(N_GENES, bool), cells_per_spot, 0)
+    is_usable = np.ones(N_GENES, bool)
+    return Sample(counts, signatures, None, np.empty(0, int), is_usable, ~is_usable, cells_per_spot, 0)
 
 
 def bins(n_bins, rng):

@@ -115,3 +115,29 @@ def test_nearly_empty_spots_do_not_hide_a_missing_type(tmp_path):
     assert len(atlas.unknown_types) == 1
     true = tissues.true_shares(atlas, sections)[MISSING]
     assert correlation(atlas.obs["unknown_share"][is_tissue], true[is_tissue]) >= 0.75
+
+
+def with_plasma_cells():
+    """The last type has most of its RNA in antibody genes, and each of its clones has two of them."""
+    antibodies = ["IGKC", "IGLC2", "IGLC3", "IGHG1", "IGHA1", "IGHM"]
+    levels = LEVELS.reindex([*LEVELS.index, *antibodies], fill_value=0.01)
+    levels.loc[antibodies, MISSING] = 150
+    clones = pd.concat([levels[MISSING]] * 3, axis=1, keys=["first", "second", "third"])
+    clones.loc[antibodies] = 450 * np.tile(np.eye(3), (2, 1))
+    cells = tissues.niches(600)
+    of_clones = cells[:, 3:] * np.eye(3)[np.arange(600) // 20 % 3]
+    section = tissues.section(levels.iloc[:, :3].join(clones), np.hstack([cells[:, :3], of_clones]))
+    section.obsm["truth"] = pd.DataFrame(cells, section.obs_names, levels.columns)
+    return {"A": section}, levels
+
+
+def test_a_clone_of_plasma_cells_stays_with_its_type(tmp_path):
+    sections, levels = with_plasma_cells()
+    assert tissues.fit(tmp_path, sections, tissues.reference(levels, [80] * 4)).unknown_types.empty
+
+
+def test_missing_plasma_cells_are_one_population(tmp_path):
+    sections, levels = with_plasma_cells()
+    atlas = tissues.fit(tmp_path, sections, tissues.reference(levels, [80, 80, 80, 0]))
+    assert len(atlas.unknown_types) == 1
+    assert correlation(atlas.obs["unknown_share"], tissues.true_shares(atlas, sections)[MISSING]) >= 0.75

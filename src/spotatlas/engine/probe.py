@@ -126,7 +126,8 @@ def _fit(problem: Problem, priors: str, hardware: Hardware) -> tuple[np.ndarray,
         return fit.sites["w_sf"].mean(), fit.record.device
     counts = sparse.vstack([block for section in problem.sections for block in section.blocks()], "csr")
     is_usable = np.ones(counts.shape[1], bool)
-    sample = Sample(counts, problem.signatures.T, None, np.empty(0, int), is_usable, problem.cells_per_spot, seed=0)
+    genes = is_usable, np.zeros_like(is_usable)
+    sample = Sample(counts, problem.signatures.T, None, np.empty(0, int), *genes, problem.cells_per_spot, seed=0)
     with working_on(hardware) as devices:
         return fit_proportions(sample, devices), devices.name
 

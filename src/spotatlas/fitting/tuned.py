@@ -16,6 +16,7 @@ from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.inputs.genes.names import shown_names
 from spotatlas.inputs.reference.held_out import HeldOutCells
 from spotatlas.inputs.tables.signature_table import signature_genes
+from spotatlas.model.tuned.candidates import ANTIBODY
 from spotatlas.model.tuned.genes import RIBOSOMAL
 from spotatlas.model.tuned.learning import Sample
 from spotatlas.model.tuned.parameters import TunedModel
@@ -37,12 +38,14 @@ def sample_of(planned: PlannedAtlas, spots: pd.DataFrame, held_out: list[Path]) 
 
     signatures = planned.signatures.loc[planned.selection.genes[assay.name]]
     cells = HeldOutCells.load(held_out[0]) if held_out else None
+    symbols = pd.Index(shown_names(signature_genes(signatures)))
     return Sample(
         sparse.vstack([block for blocks in parts for block in blocks], "csr"),
         signatures.to_numpy(np.float32).T,
         cells.counts[:, planned.signatures.index.get_indexer(signatures.index)] if cells else None,
         cells.cell_type if cells else np.empty(0, int),
-        ~pd.Index(shown_names(signature_genes(signatures))).str.fullmatch(RIBOSOMAL, case=False),
+        ~symbols.str.fullmatch(RIBOSOMAL, case=False),
+        symbols.str.fullmatch(ANTIBODY, case=False),
         assay.cells_per_spot,
         planned.plan.seed,
         planned.plan.max_steps,

@@ -4,18 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import block_diag
 
 from spotatlas.model.tuned.calibration import train_read_out
+from spotatlas.model.tuned.candidates import LEAST_GENES, LEAST_SPOTS
 from spotatlas.model.tuned.cell_numbers import cells_drawn
 from spotatlas.model.tuned.genes import TissueFit, by_information, enough_genes, first_genes, fit_platform
 from spotatlas.model.tuned.likelihood import Hold, Spots, shares_of, sums_along
 from spotatlas.model.tuned.parameters import SpotModel, TunedModel
 from spotatlas.model.tuned.simulation import Simulator
 from spotatlas.model.tuned.states import States
-from spotatlas.model.tuned.unknown import Candidates, judge, with_candidates
+from spotatlas.model.tuned.unknown import Populations, Reference, find_populations
 
 STEPS = 24
-_SETTLING_STEPS, _WIDENING_STEPS = 3, 3
+_SETTLING_STEPS, _HELD_STEPS, _WIDENING_STEPS = 10, 4, 3
 _NEARLY_EMPTY = 0.02  # of the counts of a deep spot
 _SIZE_EXPONENT = 0.7  # a type's counts in the reference say less than all about its counts in a spot
 
@@ -28,7 +30,8 @@ class Sample:
     signatures: np.ndarray  # types x genes
     cells: sparse.csr_matrix | None  # some of the reference's
     cell_type: np.ndarray
-    is_usable: np.ndarray  # for each gene
+    is_usable: np.ndarray  # for each gene, as the next
+    is_antibody: np.ndarray
     cells_per_spot: float
     seed: int
     max_steps: int | None = None
@@ -83,10 +86,12 @@ def fit_components(sample: Sample, hold: Hold) -> Components:
     fit, misfits = fit_platform(start, spots, states.owner, min(STEPS, sample.max_steps or STEPS))
 
     owners, nearest = np.eye(len(signatures))[states.owner], np.empty(0, int)
-    if (wider := with_candidates(spots, narrow, start)).signal is not None:
-        found = judge(wider, fit, narrow, states.owner, signatures[:, genes], states.resolution(genes), hold)
-        fit, owners = _with_unknown(fit, wider, found, owners, spots)
-        nearest = (found.unknown.T @ found.taken_for).argmax(axis=1)
+    if counts.shape[0] >= LEAST_SPOTS and len(genes) >= LEAST_GENES:
+        types = shares_of(signatures)[:, genes]
+        reference = Reference(types, owners, sample.is_antibody[genes], states.resolution(genes))
+        found = find_populations(narrow, fit, reference, hold)
+        fit, owners = _with_unknown(fit, found, owners, spots)
+        nearest = found.nearest_types
     worth_fitting = np.union1d(genes, enough_genes(ranked, counts, fit.misfit(states.owner)))
     whole = _widened(fit, genes, counts, states, hold)
     trusted = worth_fitting[whole.of_genes(worth_fitting).is_trusted()]
@@ -121,22 +126,23 @@ def learn(sample: Sample, hold: Hold) -> Learnt:
 
 
 def _with_unknown(
-    plain: TissueFit, wider: TissueFit, found: Candidates, owners: np.ndarray, spots: Spots
+    plain: TissueFit, found: Populations, owners: np.ndarray, spots: Spots
 ) -> tuple[TissueFit, np.ndarray]:
-    """The fit with what was found of `wider`'s free components, and whose counts each of its components has."""
-    assert wider.signal is not None
-    n_types = owners.shape[1]
-    owners = np.pad(owners, ((0, 0), (0, found.unknown.shape[1])))
-    if found.matters.any():
-        signal = wider.signal[:, np.append(np.ones(len(owners), bool), found.matters)]
-        wider = wider._replace(free=wider.free[found.matters], signal=signal.clip(1e-3 * signal.mean()))
-        for _ in range(_SETTLING_STEPS):
-            wider = wider.stepped(spots)
-        return wider, np.vstack([owners, np.hstack([found.types, found.unknown])[found.matters]])
-    # Known types account for most of each population, so they keep their fit, and only what is novel is set apart.
-    novel = plain._replace(free=shares_of(found.unknown.T @ found.novelty).astype(np.float32), signal=None)
-    novel = novel._replace(signal=spots.solve(novel.likelihood())) if len(novel.free) else plain
-    return novel, np.vstack([owners, np.eye(owners.shape[1])[n_types:]])
+    """The fit with the populations that were found, and whose counts each of its components has."""
+    fit, is_novelty = plain, found.is_apart @ found.members == 0
+    if found.is_apart.any():
+        free = found.search.free[found.is_apart]
+        fit = plain._replace(platform=found.search.platform, free=free, signal=None)
+        for step in range(_SETTLING_STEPS):
+            fit = fit.stepped(spots, rounds=3 if step else 10, stiffness=0.02)
+            # Until the states have found their places, a free profile would take on what they leave over.
+            fit = fit._replace(free=free) if step < _HELD_STEPS else fit
+    if is_novelty.any():
+        # These get no step, or they would grow to take what the types account for.
+        fit = fit._replace(free=np.vstack([fit.free, found.novelty[is_novelty]]).astype(np.float32))
+        fit = fit._replace(signal=spots.solve(fit.likelihood()))
+    populations = np.vstack([found.members[found.is_apart], np.eye(len(is_novelty))[is_novelty]])
+    return fit, block_diag(owners, populations)
 
 
 def _widened(fit: TissueFit, genes: np.ndarray, counts: sparse.csr_matrix, states: States, hold: Hold) -> TissueFit:

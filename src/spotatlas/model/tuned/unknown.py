@@ -1,132 +1,119 @@
-"""Populations that the reference lacks.
+"""Which candidates are populations that the reference lacks.
 
-Free components are fitted beside the reference's states. Each is then compared with what the reference alone makes of
-it. A type is believed to be part of a component only as far as its own markers are there. So a component is a state of
-known types, a population that no type vouches for, or in between, as a tumour is beside healthy epithelium.
+Every candidate differs from the reference, as the tissue's states do, and by how much depends on the assay and the
+patient. So each is judged against the others, among which a missing type stands out.
 """
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from spotatlas.model.tuned.candidates import antibody_pooling, with_candidates
 from spotatlas.model.tuned.genes import TissueFit
-from spotatlas.model.tuned.likelihood import Hold, Likelihood, Spots, shares_of, sums_along
-from spotatlas.model.tuned.states import NO_SHARE
+from spotatlas.model.tuned.likelihood import Hold, shares_of, sums_along
+from spotatlas.model.tuned.mimics import Profiles
 
-LEAST_SPOTS, _SPOTS_PER_CANDIDATE = 50, 100
-MOST_CANDIDATES, _MOST_SEEDING_SPOTS = 8, 3000
-_STEPS, _STIFF_STEPS = 24, 6  # at first the genes' factors are held, or they would hide what is missing
-_MARKERS, _LEAST_MARKERS = 25, 3
-_MARKERS_OF_A_STATE = 0.55  # the level, over the expected one, that a type's markers reach in any state of it
-_LEAST_FOREIGN, _WHOLLY_FOREIGN = 0.2, 0.6  # shares of a component that are no known type's; docs/reference.md has data
-_MOSTLY, _LEAST_AGREEMENT = 0.6, 0.45
-_OWN_FOLD, _CHANCE_GENES, _FOREIGN_PER_OWN_GENE, _FADING_SPREADS = 3, 2, 0.15, (0.5, 1)
-_SLACK_COUNTS, _CHANCE_FOREIGN = 3, 0.06
-_LEAST_PEAK, _PEAK_SPOTS = 0.4, 0.01  # cells make up much of some spots, which an artefact of the assay does not
 SAME_POPULATION = 0.5  # the cosine between what is novel in two components
+_LEAST_AGREEMENT, _SURE_SCORE = 0.45, 0.3
+_CLOSE_SPREAD, _REFUTED_SHARE = 0.75, 0.15
 
 
-class Candidates(NamedTuple):
-    """For each free component."""
+class Reference(NamedTuple):
+    """In the genes that are searched."""
 
-    types: np.ndarray  # x types: the shares of its counts that belong to each
-    unknown: np.ndarray  # x populations: the same for the unknown populations
-    matters: np.ndarray  # it is partly unknown, and some component is mostly so
-    novelty: np.ndarray  # x genes: what no mixture of known types could give
-    taken_for: np.ndarray  # x types: the shares of its counts that each would get, were it not set apart
-
-
-class _Seen(NamedTuple):
-    """Free profiles, and the counts that each rests on."""
-
-    profiles: np.ndarray
-    n_counts: np.ndarray
-
-    @property
-    def slack(self) -> np.ndarray:
-        """A component picks its own spots, so one of few counts strays further than their Poisson noise."""
-        return _SLACK_COUNTS / self.n_counts
-
-    def at_least(self, deviations: int) -> np.ndarray:
-        return self.profiles - deviations * np.sqrt(self.profiles / self.n_counts) - self.slack
+    types: np.ndarray  # x genes, as shares of all their counts
+    by_type: np.ndarray  # states x types: 1 for a state's own
+    is_antibody: np.ndarray
+    resolution: float  # the share that one count makes in its cells
 
 
-def with_candidates(spots: Spots, counts: sparse.csr_matrix, start: TissueFit) -> TissueFit:
-    """Fit free components, which begin as the counts that the reference leaves over."""
-    n_candidates = min(max(counts.shape[0] // _SPOTS_PER_CANDIDATE, 2), MOST_CANDIDATES, counts.shape[1] // 30)
-    if not n_candidates or counts.shape[0] < LEAST_SPOTS:
-        return start
-    likelihood = start.likelihood()
-    rows = np.linspace(0, counts.shape[0] - 1, min(counts.shape[0], _MOST_SEEDING_SPOTS)).astype(int)
-    expected = spots.solve(likelihood)[rows] @ likelihood.profiles
-    fit = start._replace(free=_seeds(counts[rows].toarray(), expected, start.bulk, max(n_candidates, 2)))
-    for step in range(_STEPS):
-        fit = fit.stepped(spots, rounds=3 if step else 6, stiffness=0.3 if step < _STIFF_STEPS else 0.02)
-    return fit
+class Populations(NamedTuple):
+    """The largest first."""
+
+    search: TissueFit  # with all the candidates
+    members: np.ndarray  # candidates x populations
+    is_apart: np.ndarray  # for each candidate: all of its RNA is unknown. Without one, a population is only its novelty
+    novelty: np.ndarray  # populations x genes: what no mixture of known types could give
+    nearest_types: np.ndarray  # the type that would otherwise get most of it
 
 
-def _seeds(counts: np.ndarray, expected: np.ndarray, bulk: np.ndarray, n_seeds: int) -> np.ndarray:
-    """Half of each is a pattern of the surplus, and half the whole profile of the spots that show it most."""
-    from sklearn.decomposition import NMF  # slow to import
-    from sklearn.exceptions import ConvergenceWarning
+class _Evidence(NamedTuple):
+    """For each candidate."""
 
-    roots, noise = np.sqrt(counts.sum(axis=1, keepdims=True).clip(1)), np.sqrt(bulk + 1e-4)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # it is only a start
-        patterns = NMF(n_seeds, init="nndsvda", max_iter=25, random_state=0)
-        strength = patterns.fit_transform((counts - 1.5 * expected).clip(1e-9) / roots / noise) / roots
-    peaks = np.argsort(-strength, axis=0)[: max(10, len(counts) // 30)]
-    whole = shares_of(np.array([counts[rows].sum(axis=0) for rows in peaks.T]))
-    return ((whole + shares_of(patterns.components_ * noise)) / 2 + 0.01 * bulk).astype(np.float32)
+    lack: np.ndarray  # of genes that its mimic has. This and the next two are logs, less their median in its peers
+    excess: np.ndarray
+    own_genes: np.ndarray
+    refuted: np.ndarray  # the share of it that goes to types whose markers it lacks
+    agreement: np.ndarray
+    share: np.ndarray  # of the tissue's RNA
+
+    def score(self) -> np.ndarray:
+        """Above 0 for a missing type. The weights are a logistic regression's: docs/method.md has its data."""
+        profile = 3.8 * self.lack + self.excess + 0.75 * self.own_genes + 0.4 * np.log(self.refuted + 0.02)
+        size = np.log((self.share.clip(max=0.05) + 0.02) / 0.07)
+        return profile + 5.5 * size - 0.3 * np.log(1.02 - self.agreement) - 1.2
 
 
-def judge(
-    fit: TissueFit,
-    plain: TissueFit,
-    observed: sparse.csr_matrix,
-    owner: np.ndarray,
-    signatures: np.ndarray,
-    resolution: float,
-    hold: Hold,
-) -> Candidates:
-    """`plain` is the fit without free components. `signatures` has the genes of both. `resolution` is the share of
-    those genes that one count makes in the reference's cells."""
-    assert fit.signal is not None
-    profiles, by_type = fit.likelihood().profiles, np.eye(len(signatures))[owner]
-    counts = fit.signal * profiles.sum(axis=1)
-    whole = _with_companions(shares_of(profiles), shares_of(counts), by_type)
+def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Reference, hold: Hold) -> Populations:
+    """`plain` is the fit of the states, without free components."""
+    pooling, n_types = antibody_pooling(reference.is_antibody, plain.bulk), len(reference.types)
+    counts, types = counts @ pooling, reference.types @ pooling
+    plain = plain._replace(known=plain.known @ pooling, platform=pooling @ plain.platform)
+    search = with_candidates(hold(counts), counts, TissueFit(types, np.ones_like(plain.bulk), plain.free, plain.bulk))
+    assert search.signal is not None
+    profiles = search.likelihood().profiles
+    signal = search.signal * profiles.sum(axis=1)
+    bare = Profiles(shares_of(search.free), signal[:, n_types:].sum(axis=0)[:, None].clip(1))
+    whole = bare._replace(shares=_with_companions(shares_of(profiles), shares_of(signal), n_types))
 
-    seen = _Seen(whole, counts[:, len(owner) :].sum(axis=0)[:, None].clip(1))
-    markers = _markers(signatures, fit.bulk)
-    taken, trust, novelty, mimicry = _mimicked(seen, plain.likelihood(), by_type, markers, hold)
-    foreign, spread = _foreign(taken, trust, novelty), plain.platform_spread()
-    # The plain fit's factors hide much of a missing type. But far from the reference, so much is off by chance that
-    # what they hide can only add to a suspicion, and not raise one.
-    unhidden = _mimicked(seen, plain._replace(platform=fit.platform).likelihood(), by_type, markers, hold)
-    by_own_genes = _foreign_by_own_genes(seen, plain.known, resolution, spread)
-    hidden = np.maximum(_foreign(*unhidden[:3]) - _CHANCE_FOREIGN, by_own_genes)
-    near, far = _FADING_SPREADS
-    weight = np.where(foreign > _LEAST_FOREIGN, (near / max(near, spread)) ** 2, np.interp(spread, [near, far], [1, 0]))
-    foreign = np.maximum(foreign, weight * hidden)
-
-    shares = shares_of(counts)[:, len(owner) :]
-    is_cells = np.quantile(shares, 1 - _PEAK_SPOTS, axis=0) >= _LEAST_PEAK
-    agreement = _agreement(fit, observed, hold)
-    is_foreign = (agreement > _LEAST_AGREEMENT) & (foreign * agreement > _LEAST_FOREIGN)
-    unknown = (is_cells & is_foreign) * np.minimum(foreign / _WHOLLY_FOREIGN, 1)
-    found, directions = np.flatnonzero(unknown), np.sqrt(shares_of((whole - mimicry).clip(0)))
-    n_found, population = connected_components(directions[found] @ directions[found].T > SAME_POPULATION)
-    populations = np.zeros((len(whole), n_found))
-    populations[found, population] = unknown[found]
-    return Candidates(
-        shares_of(taken * (trust**2 + 1e-9)) * (1 - unknown[:, None]),
-        populations[:, np.argsort(-shares.mean(axis=0) @ populations)],
-        (unknown > 0) & (unknown > _MOSTLY).any(),
-        novelty + 1e-6 * whole,
-        taken,
+    mimics, taken = whole.mimics(plain.likelihood(), hold)
+    taken = taken @ reference.by_type
+    is_alike = _are_alike(whole.shares - mimics)
+    # The plain fit's factors hide much of a missing type.
+    unhidden, agreement = plain._replace(platform=search.platform).likelihood(), _agreement(search, counts, hold)
+    evidence = _Evidence(
+        _over_peers(np.log(bare.lack(unhidden, hold) * agreement.clip(0.1)), is_alike),
+        _over_peers(np.log(whole.excess(unhidden, hold)), is_alike),
+        _over_peers(whole.own_genes(shares_of(types), reference.resolution), is_alike),
+        (taken * whole.refuted(mimics, shares_of(types), plain.bulk)).sum(axis=1),
+        agreement,
+        shares_of(signal)[:, n_types:].mean(axis=0),
     )
+
+    is_real = agreement > _LEAST_AGREEMENT
+    score = np.where(is_real, evidence.score(), 0)
+    is_kin = is_alike | _are_alike(whole.shares - shares_of(types).max(axis=0))
+    members = _joined(is_alike[score > 0].any(axis=0) & is_real, is_kin)
+    # Far from the reference, one with a type's markers may be this patient's form of that type, which keeps it.
+    is_distinct = (evidence.refuted > _REFUTED_SHARE) | (plain.platform_spread() < _CLOSE_SPREAD)
+    is_sure = (is_distinct & (score > _SURE_SCORE)) @ members > 0
+    is_apart = is_distinct & (members @ is_sure > 0)
+    novelty = (whole.at_least(1) - 2 * mimics).clip(0) + 1e-6 * whole.shares
+    members = members[:, np.argsort(-evidence.share * np.where(is_apart, 1, novelty.sum(axis=1)) @ members)]
+    weights = members.T * evidence.share
+    return Populations(search, members, is_apart, shares_of(weights @ novelty), (weights @ taken).argmax(axis=1))
+
+
+def _are_alike(differences: np.ndarray) -> np.ndarray:
+    directions = np.sqrt(shares_of(differences.clip(0)))
+    return directions @ directions.T > SAME_POPULATION
+
+
+def _over_peers(values: np.ndarray, is_alike: np.ndarray) -> np.ndarray:
+    """One population can take several candidates, which are no measure for each other."""
+    is_peer = ~is_alike | np.eye(len(values), dtype=bool)
+    return values - np.array([np.median(values[peers]) for peers in is_peer])
+
+
+def _joined(is_found: np.ndarray, is_kin: np.ndarray) -> np.ndarray:
+    """Candidates x populations."""
+    found = np.flatnonzero(is_found)
+    n_populations, population = connected_components(is_kin[np.ix_(found, found)])
+    members = np.zeros((len(is_found), n_populations))
+    members[found, population] = 1
+    return members
 
 
 def _agreement(fit: TissueFit, observed: sparse.csr_matrix, hold: Hold) -> np.ndarray:
@@ -141,50 +128,10 @@ def _agreement(fit: TissueFit, observed: sparse.csr_matrix, hold: Hold) -> np.nd
     return (maps[0] * maps[1]).sum(axis=0) / np.linalg.norm(maps, axis=1).prod(axis=0).clip(1e-20)
 
 
-def _mimicked(
-    seen: _Seen, likelihood: Likelihood, by_type: np.ndarray, markers: list[np.ndarray], hold: Hold
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """What the reference alone makes of each component: the share that each type takes, how far that type's markers
-    bear it out, what is left over of each gene, and the profile of that mixture."""
-    signal = hold(sparse.csr_matrix(seen.profiles * 5000)).solve(likelihood, rounds=60)
-    mimicry = shares_of(signal @ likelihood.profiles) + 1e-7
-    taken = shares_of(signal * likelihood.profiles.sum(axis=1)) @ by_type
-    ratios = (seen.profiles + seen.slack) / (mimicry + seen.slack)
-    levels = np.column_stack([_marker_level(ratios, own) for own in markers])
-    return taken, np.minimum(levels / _MARKERS_OF_A_STATE, 1) ** 2, (seen.at_least(1) - 2 * mimicry).clip(0), mimicry
-
-
-def _foreign(taken: np.ndarray, trust: np.ndarray, novelty: np.ndarray) -> np.ndarray:
-    return (taken * (1 - trust)).sum(axis=1) + novelty.sum(axis=1)
-
-
-def _foreign_by_own_genes(seen: _Seen, known: np.ndarray, resolution: float, spread: float) -> np.ndarray:
-    """A type has genes of its own, which no state of the reference comes near. A few cells lack many by chance."""
-    highest = np.maximum(shares_of(known).max(axis=0) + NO_SHARE, resolution)
-    is_own = seen.at_least(2) > _OWN_FOLD * np.exp(2 * spread) * highest
-    return _FOREIGN_PER_OWN_GENE * (is_own.sum(axis=1) - _CHANCE_GENES)
-
-
-def _with_companions(profiles: np.ndarray, shares: np.ndarray, by_type: np.ndarray) -> np.ndarray:
+def _with_companions(profiles: np.ndarray, shares: np.ndarray, n_types: int) -> np.ndarray:
     """The free profiles, each with the types that rise with it. A component may hold only what a state adds to its
     type, and would then seem to have no type's markers."""
-    known, free = shares[:, : len(by_type)], shares[:, len(by_type) :]
+    known, free = np.split(shares, [n_types], axis=1)
     centred = free - free.mean(axis=0)
-    slopes = (centred.T @ known @ by_type / (centred**2).sum(axis=0)[:, None].clip(1e-12)).clip(0)
-    together = free.T @ known
-    companions = together * ((slopes / (together @ by_type).clip(1e-12)) @ by_type.T)
-    return shares_of(profiles[len(by_type) :] + companions @ profiles[: len(by_type)])
-
-
-def _markers(signatures: np.ndarray, bulk: np.ndarray) -> list[np.ndarray]:
-    """Against the two types that have most of a gene, so that a type with one close relative still has markers."""
-    shares = shares_of(signatures) + 2e-5
-    highest = np.sort(shares, axis=0)[-3:]
-    rivals = (highest.sum(axis=0) - np.maximum(shares, highest[0])) / (len(highest) - 1)
-    scores = np.log(shares / rivals).clip(0, 3) * (shares * bulk) ** 0.15 * (shares > 1.5 * rivals)
-    return [np.argsort(-score, kind="stable")[: min(_MARKERS, np.count_nonzero(score))] for score in scores]
-
-
-def _marker_level(ratios: np.ndarray, markers: np.ndarray) -> np.ndarray:
-    """A type with too few markers cannot be refuted."""
-    return np.minimum(ratios[:, markers], 1).mean(axis=1) if len(markers) >= _LEAST_MARKERS else np.ones(len(ratios))
+    slopes = (centred.T @ known / (centred**2).sum(axis=0)[:, None].clip(1e-12)).clip(0)
+    return shares_of(profiles[n_types:] + slopes @ profiles[:n_types])

@@ -13,9 +13,9 @@ from spotatlas.engine.direct.cpu import CpuSpots
 from spotatlas.fitting.planned import PlannedAtlas
 from spotatlas.fitting.tuned import sample_of
 from spotatlas.merge.unknown_types import describe_unknown, named
+from spotatlas.model.tuned.candidates import LEAST_SPOTS
 from spotatlas.model.tuned.learning import fit_components
 from spotatlas.model.tuned.likelihood import shares_of
-from spotatlas.model.tuned.unknown import LEAST_SPOTS
 from spotatlas.qc.verdicts import Check, verdict
 
 
