@@ -141,3 +141,27 @@ def test_missing_plasma_cells_are_one_population(tmp_path):
     atlas = tissues.fit(tmp_path, sections, tissues.reference(levels, [80, 80, 80, 0]))
     assert len(atlas.unknown_types) == 1
     assert correlation(atlas.obs["unknown_share"], tissues.true_shares(atlas, sections)[MISSING]) >= 0.75
+
+
+@pytest.mark.parametrize(
+    ("n_spots", "n_known", "n_missing", "depth"),
+    [(600, 3, 2, 0.5), (110, 3, 2, 0.5), (600, 2, 6, 0.5), (200, 3, 1, 100)],
+)
+def test_missing_types_do_not_hide_each_other_or_themselves(tmp_path, n_spots, n_known, n_missing, depth):
+    levels = tissues.signatures(n_known + n_missing)
+    sections = {"A": tissues.section(levels, tissues.niches(n_spots, n_known + n_missing), depth=depth)}
+    atlas = tissues.fit(tmp_path, sections, tissues.reference(levels, [80] * n_known + [0] * n_missing))
+    true = tissues.true_shares(atlas, sections).iloc[:, n_known:].sum(axis=1)
+    assert correlation(atlas.obs["unknown_share"], true) >= 0.75
+    assert atlas.obs["unknown_share"].mean() == pytest.approx(true.mean(), abs=0.1)
+
+
+def test_antibodies_that_follow_no_type_are_no_population(tmp_path):
+    antibodies = ["IGKC", *(f"IGKV1-{number}" for number in range(99))]
+    levels = LEVELS.reindex([*LEVELS.index, *antibodies], fill_value=0.012)
+    levels.loc["IGKC"] = 12
+    section = tissues.section(levels, tissues.niches(3000), depth=0.02)
+    rng, counts = np.random.default_rng(0), section.X.toarray()
+    counts[:, -100:] = rng.poisson(levels.iloc[-100:, 0].to_numpy() / 4 * rng.gamma(2, 0.5, (3000, 1)))
+    section.X = counts
+    assert tissues.fit(tmp_path, {"A": section}, tissues.reference(levels, [80] * 4)).unknown_types.empty

@@ -11,18 +11,20 @@ from scipy import sparse
 from spotatlas.model.tuned.genes import TissueFit
 from spotatlas.model.tuned.likelihood import Spots, shares_of
 
-ANTIBODY = r"IG[HKL]([VDJ]\d.*|-VDJ.*)|IGH[ADEGM]\d?[A-C]?|IGKC|IGLC\d|IGLL5"
+ANTIBODY = r"IG[HKL]([VDJ][\dI].*|-VDJ.*)|(IGH[ADEGM]\d?[A-CP]?|IGKC|IGLC\d|IGLL5)(-\d)?"
 LEAST_SPOTS, LEAST_GENES = 50, 30
-_MOST_CANDIDATES, _MOST_SEEDING_SPOTS = 8, 3000
+_MOST_CANDIDATES, _MOST_SEEDING_SPOTS, _POOLED_GENES = 8, 3000, 10
 _PLAIN_STEPS, _STEPS, _STIFF_STEPS = 10, 20, 4
 
 
 def antibody_pooling(is_antibody: np.ndarray, bulk: np.ndarray) -> sparse.csr_matrix:
-    """Genes x genes. It deals all antibody counts out in the tissue's own ratios, and leaves the other genes alone.
+    """Genes x genes. It deals all antibody counts out to the commonest such genes, in the tissue's own ratios.
 
     A clone of plasma cells has one light chain and one isotype for most of its RNA, and is no type of its own for that.
     """
-    ratios = sparse.csr_matrix(shares_of(bulk * is_antibody))
+    levels = bulk * is_antibody
+    levels[np.argsort(-levels)[_POOLED_GENES:]] = 0
+    ratios = sparse.csr_matrix(shares_of(levels))
     pooled = sparse.csr_matrix(is_antibody[:, None]) @ ratios
     return (pooled + sparse.diags(~is_antibody, dtype=np.float32)).tocsr()
 

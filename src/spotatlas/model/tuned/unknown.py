@@ -18,6 +18,7 @@ from spotatlas.model.tuned.mimics import Profiles
 SAME_POPULATION = 0.5  # the cosine between what is novel in two components
 _LEAST_AGREEMENT, _SURE_SCORE = 0.45, 0.3
 _CLOSE_SPREAD, _REFUTED_SHARE = 0.75, 0.15
+_USUAL_DIFFERENCES = np.array([1.5, 2.1, 2.0])  # the lack, excess and own genes of a state, for want of peers
 
 
 class Reference(NamedTuple):
@@ -72,22 +73,23 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     taken = taken @ reference.by_type
     is_alike = _are_alike(whole.shares - mimics)
     # The plain fit's factors hide much of a missing type.
-    unhidden, agreement = plain._replace(platform=search.platform).likelihood(), _agreement(search, counts, hold)
-    evidence = _Evidence(
-        _over_peers(np.log(bare.lack(unhidden, hold) * agreement.clip(0.1)), is_alike),
-        _over_peers(np.log(whole.excess(unhidden, hold)), is_alike),
-        _over_peers(whole.own_genes(shares_of(types), reference.resolution), is_alike),
-        (taken * whole.refuted(mimics, shares_of(types), plain.bulk)).sum(axis=1),
-        agreement,
-        shares_of(signal)[:, n_types:].mean(axis=0),
+    unhidden = plain._replace(platform=search.platform).likelihood()
+    agreement = _agreement(search, counts, np.flatnonzero(~reference.is_antibody), hold)
+    refuted = (taken * whole.refuted(mimics, shares_of(types), plain.bulk)).sum(axis=1)
+    differences = (
+        np.log(bare.lack(unhidden, hold) * agreement.clip(0.1)),
+        np.log(whole.excess(unhidden, hold)),
+        whole.own_genes(shares_of(types), reference.resolution),
     )
+    lack, excess, own_genes = _over_peers(np.column_stack(differences), is_alike, refuted < _REFUTED_SHARE).T
+    evidence = _Evidence(lack, excess, own_genes, refuted, agreement, shares_of(signal)[:, n_types:].mean(axis=0))
 
     is_real = agreement > _LEAST_AGREEMENT
     score = np.where(is_real, evidence.score(), 0)
     is_kin = is_alike | _are_alike(whole.shares - shares_of(types).max(axis=0))
     members = _joined(is_alike[score > 0].any(axis=0) & is_real, is_kin)
     # Far from the reference, one with a type's markers may be this patient's form of that type, which keeps it.
-    is_distinct = (evidence.refuted > _REFUTED_SHARE) | (plain.platform_spread() < _CLOSE_SPREAD)
+    is_distinct = (refuted > _REFUTED_SHARE) | (plain.platform_spread() < _CLOSE_SPREAD)
     is_sure = (is_distinct & (score > _SURE_SCORE)) @ members > 0
     is_apart = is_distinct & (members @ is_sure > 0)
     novelty = (whole.at_least(1) - 2 * mimics).clip(0) + 1e-6 * whole.shares
@@ -101,10 +103,10 @@ def _are_alike(differences: np.ndarray) -> np.ndarray:
     return directions @ directions.T > SAME_POPULATION
 
 
-def _over_peers(values: np.ndarray, is_alike: np.ndarray) -> np.ndarray:
-    """One population can take several candidates, which are no measure for each other."""
-    is_peer = ~is_alike | np.eye(len(values), dtype=bool)
-    return values - np.array([np.median(values[peers]) for peers in is_peer])
+def _over_peers(differences: np.ndarray, is_alike: np.ndarray, may_be_state: np.ndarray) -> np.ndarray:
+    """Missing types would hide each other, and one can take several candidates. So peers may be states, and differ."""
+    is_peer = (~is_alike | np.eye(len(is_alike), dtype=bool)) & may_be_state
+    return differences - [np.median(differences[own], axis=0) if own.any() else _USUAL_DIFFERENCES for own in is_peer]
 
 
 def _joined(is_found: np.ndarray, is_kin: np.ndarray) -> np.ndarray:
@@ -116,14 +118,14 @@ def _joined(is_found: np.ndarray, is_kin: np.ndarray) -> np.ndarray:
     return members
 
 
-def _agreement(fit: TissueFit, observed: sparse.csr_matrix, hold: Hold) -> np.ndarray:
-    """The correlation between each free component's maps by two halves of the genes. Among shallow spots, a
+def _agreement(fit: TissueFit, observed: sparse.csr_matrix, genes: np.ndarray, hold: Hold) -> np.ndarray:
+    """The correlation between each free component's maps by two halves of these genes. Among shallow spots, a
     component can make any rare gene its own by picking the spots that have a count of it, but no other gene agrees."""
-    by_level, depth = np.argsort(fit.bulk, kind="stable"), sums_along(observed, 1) + 1e-9
+    by_level, depth = genes[np.argsort(fit.bulk[genes], kind="stable")], sums_along(observed, 1) + 1e-9
     maps = []
-    for genes in (np.sort(by_level[::2]), np.sort(by_level[1::2])):
-        half = fit.of_genes(genes).likelihood()
-        shares = shares_of(hold(observed[:, genes]).solve(half) * half.profiles.sum(axis=1))[:, len(fit.known) :]
+    for own in (np.sort(by_level[::2]), np.sort(by_level[1::2])):
+        half = fit.of_genes(own).likelihood()
+        shares = shares_of(hold(observed[:, own]).solve(half) * half.profiles.sum(axis=1))[:, len(fit.known) :]
         maps.append((shares - np.average(shares, 0, depth)) * np.sqrt(depth)[:, None])
     return (maps[0] * maps[1]).sum(axis=0) / np.linalg.norm(maps, axis=1).prod(axis=0).clip(1e-20)
 
