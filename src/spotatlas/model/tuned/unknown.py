@@ -71,7 +71,7 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
 
     mimics, taken = whole.mimics(plain.likelihood(), hold)
     taken = taken @ reference.by_type
-    is_alike = _are_alike(whole.shares - mimics)
+    is_alike = _cosines(whole.shares - mimics) > SAME_POPULATION
     # The plain fit's factors hide much of a missing type.
     unhidden = plain._replace(platform=search.platform).likelihood()
     agreement = _agreement(search, counts, np.flatnonzero(~reference.is_antibody), hold)
@@ -86,7 +86,7 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
 
     is_real = agreement > _LEAST_AGREEMENT
     score = np.where(is_real, evidence.score(), 0)
-    is_kin = is_alike | _are_alike(whole.shares - shares_of(types).max(axis=0))
+    is_kin = is_alike | _are_kin(whole.shares - shares_of(types).max(axis=0), shares_of(signal)[:, n_types:])
     members = _joined(is_alike[score > 0].any(axis=0) & is_real, is_kin)
     # Far from the reference, one with a type's markers may be this patient's form of that type, which keeps it.
     is_distinct = (refuted > _REFUTED_SHARE) | (plain.platform_spread() < _CLOSE_SPREAD)
@@ -98,9 +98,15 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     return Populations(search, members, is_apart, shares_of(weights @ novelty), (weights @ taken).argmax(axis=1))
 
 
-def _are_alike(differences: np.ndarray) -> np.ndarray:
+def _cosines(differences: np.ndarray) -> np.ndarray:
     directions = np.sqrt(shares_of(differences.clip(0)))
-    return directions @ directions.T > SAME_POPULATION
+    return directions @ directions.T
+
+
+def _are_kin(surplus: np.ndarray, maps: np.ndarray) -> np.ndarray:
+    """Among shallow spots, a population's candidates each pick some of its genes. But they still lie together."""
+    centred = maps - maps.mean(axis=0)
+    return _cosines(surplus) > np.where(centred.T @ centred > 0, SAME_POPULATION / 2, SAME_POPULATION)
 
 
 def _over_peers(differences: np.ndarray, is_alike: np.ndarray, may_be_state: np.ndarray) -> np.ndarray:
