@@ -2,9 +2,12 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
+from types import SimpleNamespace
 
 import pytest
 
+from spotatlas.runtime import takeover
 from spotatlas.runtime.takeover import recorded_run, take_over
 
 OWNER = """
@@ -15,6 +18,7 @@ with recorded_run(Path("runs"), "local"):
     print(flush=True)
     sys.stdin.read()
 """
+JOB = "import sys; print(flush=True); sys.stdin.read()"
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +46,7 @@ def killed_run(**facts):
 
 
 def test_the_lock_is_kept_while_its_owner_lives_and_removed_once_it_is_killed(lock):
-    with subprocess.Popen([sys.executable, "-c", OWNER], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
+    with subprocess.Popen([sys.executable, "-c", OWNER], stdin=PIPE, stdout=PIPE) as owner:
         owner.stdout.readline()
         assert f"Another Snakemake is at work in this folder: process {owner.pid}" in start_again()
         assert lock.exists()
@@ -84,8 +88,19 @@ def test_a_snakemake_that_slurm_requeues_on_another_node_takes_over_from_itself(
     assert not lock.exists()
 
 
-def test_a_job_of_a_killed_local_run_is_waited_for():
-    run = killed_run()
-    with subprocess.Popen(["sleep", "1"], env=os.environ | {"SPOTATLAS_RUN": run.folder.name}) as job:
+def test_a_job_of_a_killed_local_run_is_waited_for(lock, monkeypatch):
+    marked = os.environ | {"SPOTATLAS_RUN": killed_run().folder.name}
+    waits = []
+
+    def end_the_job_at_the_second_look(seconds):
+        waits.append(lock.exists())
+        if len(waits) == 2:
+            job.communicate()
+
+    with subprocess.Popen([sys.executable, "-c", JOB], stdin=PIPE, stdout=PIPE, env=marked) as job:
+        job.stdout.readline()  # until it has started, its environment cannot be read
+        monkeypatch.setattr(takeover, "time", SimpleNamespace(sleep=end_the_job_at_the_second_look))
         assert f"waits for its processes {job.pid} " in start_again()
         assert job.poll() == 0
+    assert waits == [True, True]
+    assert not lock.exists()
