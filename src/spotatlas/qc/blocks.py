@@ -46,7 +46,7 @@ class Reconstruction:
             atlas.values("unknown") * (atlas.obs["mapped_counts"] / self._detection).to_numpy(np.float32)[:, None]
         )
         self.numbers = model_numbers(atlas.models, atlas.obs["chunk"])  # of each spot's model
-        self._rates = [rates_of(model, atlas.signatures) for model in atlas.models]
+        self.rates = [rates_of(model, atlas.signatures) for model in atlas.models]
 
     def explain(self, spots: pd.DataFrame) -> Iterator[SpotBlock]:
         """For some rows of `selection.spots`. A block has one section and one model."""
@@ -59,7 +59,7 @@ class Reconstruction:
 
     def _split(self, section: str, rows: np.ndarray, counts: sparse.csr_matrix) -> Iterator[SpotBlock]:
         for number in np.unique(self.numbers[rows]):
-            rates, own = self._rates[number], np.flatnonzero(self.numbers[rows] == number)
+            rates, own = self.rates[number], np.flatnonzero(self.numbers[rows] == number)
             at, part = rows[own], counts if len(own) == len(rows) else counts[own]
             abundance = np.hstack([self.abundance[at], self._unknown[np.ix_(at, rates.populations)]], dtype=np.float32)
             profiles = np.vstack([rates.profiles, rates.unknown_profiles], dtype=np.float32)

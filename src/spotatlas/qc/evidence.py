@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from spotatlas.atlas.expected_counts import rates_of
 from spotatlas.atlas.format import abundance_key
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.threads import in_threads
@@ -54,8 +53,8 @@ def collect(planned: PlannedAtlas, atlas: AtlasFile, model: Reconstruction, writ
 def _collect_assay(
     planned: PlannedAtlas, atlas: AtlasFile, model: Reconstruction, spots: pd.DataFrame, write: Writer
 ) -> Evidence:
-    assay, first_model = spots["assay"].iloc[0], atlas.models[model.numbers[spots.index[0]]]
-    genes, profiles = planned.selection.genes[assay], rates_of(first_model, atlas.signatures).profiles
+    assay, first = spots["assay"].iloc[0], model.numbers[spots.index[0]]
+    genes, profiles = planned.selection.genes[assay], model.rates[first].profiles
     symbols = shown_names(signature_genes(planned.signatures.loc[genes])).to_numpy()
     signatures = planned.assay_signatures(assay).T
     markers = find_markers(profiles, signatures)
@@ -83,7 +82,7 @@ def _collect_assay(
     marker_shares = marker_counts[spots.index] / spots["total"].to_numpy(np.float32)[:, None]
     places = pd.DataFrame(atlas.coordinates[spots.index], spots.index, ["x", "y"]).assign(section=spots["section"])
     places["known"] = 1 - atlas.obs["unknown_share"].to_numpy()[spots.index]
-    abundance, detected = model.abundance[spots.index], signatures * first_model.sites["m_g"].mean().ravel()
+    abundance, detected = model.abundance[spots.index], signatures * atlas.models[first].sites["m_g"].mean().ravel()
     types = measure_types(detected, markers, abundance, deviations, marker_shares, places, atlas.cell_types)
     return Evidence(
         pd.DataFrame(rows),

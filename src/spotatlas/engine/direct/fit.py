@@ -45,9 +45,9 @@ class Devices:
             cards = [devices.claim_device(hardware, rank) for rank in range(hardware.ranks)]
             if cards[0].type not in NUMBA_DEVICES:
                 holds: list[Hold] = [partial(TorchSpots, card) for card in cards]
-                peak = partial(devices.peak_bytes, cards[0])
                 name = devices.describe_device(cards[0]) + (f" x {len(cards)}" if len(cards) > 1 else "")
-                return cls(holds, name, "torch", peak, devices.explaining_out_of_memory)
+                guard = devices.explaining_out_of_memory
+                return cls(holds, name, "torch", lambda: sum(map(devices.peak_bytes, cards)), guard)
         name, before = f"cpu ({allowed_threads()} thread{'s' * (allowed_threads() > 1)})", host_peak_bytes()
         log.info("Device: %s", name)
         return cls([CpuSpots], name, "numba", lambda: host_peak_bytes() - max(0, before - 2**29))
