@@ -14,6 +14,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.optimize import nnls
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import truth
@@ -30,11 +31,11 @@ from spotatlas.model.tuned.unknown import Populations, find_populations
 
 TWO_STUDIES = "pbmc_two_studies/cells"
 SOURCES = (*(f"{name}/reference" for name in (*CELLS_OF, "merfish_hypothalamus", "seqfish_embryo")), TWO_STUDIES)
-TERMS = ["lack", "excess", "own genes", "in markers", "share"]
-RAW = [f"raw {name}" for name in TERMS[:-1]]
+TERMS = ["lack", "excess", "own genes", "in markers", "share", "types"]
+RAW = [f"raw {name}" for name in TERMS[:4]]
 FIRST_SEED = 100  # `benchmarks.unknown` tests on lower ones
 FALSE_RATES = {"likely": 0.1, "sure": 0.025}  # the shares of whole references that get such a population
-MISSING_AT_R, STATE_AT_R = 0.45, 0.15
+MISSING_FROM, STATE_UP_TO = 0.6, 0.3  # the part of a candidate that belongs to the type that was left out
 
 
 class Layout(NamedTuple):
@@ -42,10 +43,12 @@ class Layout(NamedTuple):
     cells_per_spot: float = 8
     depth: float = 1
     dominant: float = 0
+    n_types: int | None = None  # the commonest
     has_cells: bool = True  # or only signatures
 
 
 LAYOUTS = (
+    Layout(100),
     Layout(200),
     Layout(400),
     Layout(800),
@@ -53,6 +56,9 @@ LAYOUTS = (
     Layout(600, 20),
     Layout(1200, depth=0.5),
     Layout(3000, 1.3, 0.25),
+    Layout(400, n_types=2),
+    Layout(400, n_types=3),
+    Layout(400, n_types=4),
     Layout(600, dominant=0.5),
     Layout(600, has_cells=False),
     Layout(600, dominant=0.5, has_cells=False),
@@ -93,24 +99,27 @@ def searched(counts: sparse.csr_matrix, reference: ad.AnnData, layout: Layout) -
 
 
 def cases(source: str, number: int) -> Iterator[pd.DataFrame]:
-    """A row for each real candidate, with the r of its map with the type that was left out."""
+    """A row for each candidate. What part of it is the type that was left out follows from the spots' true cells."""
     layout, rng = LAYOUTS[number % len(LAYOUTS)], np.random.default_rng(FIRST_SEED + number)
     cells, reference = cells_and_reference(source, rng)
+    if layout.n_types:
+        types = cells.obs["cell_type"].value_counts().index[: layout.n_types]
+        cells, reference = (each[each.obs["cell_type"].isin(types)] for each in (cells, reference))
     counts, true = truth.sums_of(cells, rng, *layout[:4])
     counts.eliminate_zeros()
     has_counts = counts.getnnz(axis=1) >= 5
     counts, true = counts[has_counts], true[has_counts].div(true.sum(axis=1)[has_counts], axis=0)
-    for without in ("", *rng.permutation(true.columns[true.mean() >= 0.05])[:3]):
+    for without in ("", *rng.permutation(true.columns[(true.mean() >= 0.05) & (true.shape[1] > 2)])[:3]):
         found = searched(counts, reference[reference.obs["cell_type"] != without], layout)
         fit, evidence = found.search, found.evidence
-        maps = pd.DataFrame(shares_of(fit.signal * fit.likelihood().profiles.sum(axis=1)), true.index)
-        r = maps.iloc[:, len(fit.known) :].corrwith(true[without]).to_numpy() if without else 0
+        maps = shares_of(fit.signal * fit.likelihood().profiles.sum(axis=1)).T[len(fit.known) :]
+        missing = shares_of(np.array([nnls(true, each)[0] * true.mean() for each in maps])) @ (true.columns == without)
         table = pd.DataFrame(np.hstack([evidence.terms(), evidence.differences]), columns=TERMS + RAW)
         yield table.assign(
             tissue=source.split("/")[0],
             case=f"{source} {number} {without}",
             is_whole=not without,
-            r=r,
+            missing=missing,
             is_real=evidence.is_real,
         )
 
@@ -122,8 +131,8 @@ def candidates(task: tuple[str, int]) -> pd.DataFrame:
 
 def fitted(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """The weights and the two thresholds. A missing type counts once, however many candidates it takes."""
-    clear = table[table["is_real"] & ~table["r"].between(STATE_AT_R, MISSING_AT_R)]
-    is_missing = clear["r"] > MISSING_AT_R
+    clear = table[table["is_real"] & ~table["missing"].between(STATE_UP_TO, MISSING_FROM)]
+    is_missing = clear["missing"] > MISSING_FROM
     weights = (1 / is_missing.groupby(clear["case"]).transform("sum")).where(is_missing, 0.3 + 0.7 * clear["is_whole"])
     slopes = LogisticRegression(C=10, max_iter=500).fit(clear[TERMS], is_missing, weights).coef_[0]
     scores = best_scores(table[table["is_whole"]], slopes)
@@ -141,7 +150,7 @@ def held_out(table: pd.DataFrame, tissue: str) -> pd.Series:
     own, (weights, thresholds) = table[table["tissue"] == tissue], fitted(table[table["tissue"] != tissue])
     whole, lacking = own[own["is_whole"]], own[~own["is_whole"]]
     false = (best_scores(whole, weights) > thresholds).sum()
-    found = (best_scores(lacking[lacking["r"] > MISSING_AT_R], weights) > thresholds).sum()
+    found = (best_scores(lacking[lacking["missing"] > MISSING_FROM], weights) > thresholds).sum()
     sizes = pd.Series({"whole references": whole["case"].nunique(), "types left out": lacking["case"].nunique()})
     return pd.concat([sizes, false.add_prefix("false, "), found.add_prefix("found, ")])
 

@@ -14,11 +14,12 @@ from spotatlas.model.tuned.likelihood import Hold, shares_of, sums_along
 from spotatlas.model.tuned.mimics import Profiles
 
 # `python -m benchmarks.score` fits these. The weights are in the order of `Evidence.terms`.
-WEIGHTS = np.array([1.35, 1.39, 0.8, 7.5, 3.8])
-LIKELY_SCORE, SURE_SCORE = -7.55, -6.59
-USUAL_DIFFERENCES = np.array([0.81, 2.54, 1.82, -1.09])  # those of a state, for want of peers
+WEIGHTS = np.array([2.05, 1.58, 0.63, 5.12, 2.21, 0.73])
+LIKELY_SCORE, SURE_SCORE = -2.55, -1.55
+USUAL_DIFFERENCES = np.array([0.92, 2.48, 1.9, -1.2])  # those of a state, for want of peers
 
 _LARGE_SHARE = 0.1  # more is no evidence: in real tissue, the largest candidates are states of its commonest type
+_MANY_TYPES = 8  # with fewer, the candidates are larger and the markers less sure
 
 
 class Evidence(NamedTuple):
@@ -28,12 +29,14 @@ class Evidence(NamedTuple):
     is_peer: np.ndarray  # x candidates: those that it is judged against
     share: np.ndarray  # of the tissue's RNA
     is_real: np.ndarray  # and not chance counts
+    n_types: int  # of the reference
     has_cells: bool  # without the reference's cells, a type's own states differ from it in markers too
 
     def terms(self) -> np.ndarray:
         usual = [np.median(self.differences[own], axis=0) if own.any() else USUAL_DIFFERENCES for own in self.is_peer]
         differences = (self.differences - usual) * [1, 1, 1, self.has_cells]
-        return np.column_stack([differences, np.log(self.share.clip(max=_LARGE_SHARE) + 0.02)])
+        share, n_types = self.share.clip(max=_LARGE_SHARE) + 0.003, min(self.n_types, _MANY_TYPES)
+        return np.column_stack([differences, np.log(share), np.full(len(share), np.log(n_types))])
 
     def is_likely(self) -> np.ndarray:
         return self.is_real & (self.terms() @ WEIGHTS > LIKELY_SCORE)

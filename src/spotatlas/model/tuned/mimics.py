@@ -8,6 +8,7 @@ from spotatlas.model.tuned.likelihood import shares_of
 
 _SLACK_COUNTS = 3
 _DEPTH, _DISPERSION = 3000, 0.3  # of the spot in which a profile and its mimic are compared
+_NO_DEVIANCE = 0.3  # between smaller ones, a ratio is only noise
 _ROUNDS, _STRIDE, _SATURATION = 40, 1.7, 400  # the last is a count's dispersion times its spot's depth
 _TELLING_RANGE = 3  # the squared range of its log level over the types at which a gene counts half as a marker
 _MARKERS, _LEAST_MARKERS = 25, 3
@@ -73,7 +74,7 @@ class Profiles(NamedTuple):
 
 def _top_hundredth(deviances: np.ndarray) -> np.ndarray:
     n_genes = max(3, deviances.shape[1] // 100)
-    return np.sort(deviances.clip(0), axis=1)[:, -n_genes:].mean(axis=1) + 0.02
+    return np.sort(deviances.clip(0), axis=1)[:, -n_genes:].mean(axis=1) + _NO_DEVIANCE
 
 
 def _markers(types: np.ndarray, bulk: np.ndarray) -> list[np.ndarray]:

@@ -63,6 +63,7 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
         (~is_alike | np.eye(len(is_alike), dtype=bool)) & (refuted < _REFUTED_SHARE),
         shares_of(signal)[:, n_types:].mean(axis=0),
         agreement(search, counts, np.flatnonzero(~reference.is_antibody), hold) > _LEAST_AGREEMENT,
+        n_types,
         has_cells=len(reference.cells) > 0,
     )
 
