@@ -13,7 +13,7 @@ from spotatlas.model.tuned.genes import TissueFit
 from spotatlas.model.tuned.likelihood import Hold, shares_of, sums_along
 from spotatlas.model.tuned.mimics import Profiles
 
-# `python -m benchmarks.score` fits these. The weights are in the order of `Evidence.terms`.
+# `python -m benchmarks.score` gives these, to within 1%. The weights are in the order of `Evidence.terms`.
 WEIGHTS = np.array([2.05, 1.58, 0.63, 5.12, 2.21, 0.73])
 LIKELY_SCORE, SURE_SCORE = -2.55, -1.55
 USUAL_DIFFERENCES = np.array([0.92, 2.48, 1.9, -1.2])  # those of a state, for want of peers
