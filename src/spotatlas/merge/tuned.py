@@ -20,10 +20,9 @@ from spotatlas.fitting.tuned import SPOT_COUNTS
 from spotatlas.merge.estimates import Estimates, chunks_by_model, how_trained
 from spotatlas.model.tuned.cell_numbers import cells_in_spots
 from spotatlas.model.tuned.genes import DISPERSION
-from spotatlas.model.tuned.likelihood import shares_of
 from spotatlas.model.tuned.parameters import TunedModel
 from spotatlas.model.tuned.stray import leak_of, sureness, surroundings, type_floor, without_floor, without_leak
-from spotatlas.model.tuned.unknown import SAME_POPULATION
+from spotatlas.model.tuned.unknown import SAME_POPULATION, directions_of
 from spotatlas.plan.schema import Assay
 from spotatlas.uncertainty.self_test import scores
 
@@ -88,7 +87,7 @@ def _number_populations(estimates: Estimates, assay: str, model: TunedModel) -> 
 
 def _surplus(profiles: np.ndarray, n_types: int) -> np.ndarray:
     """Unit vectors: what each population has more of than any type."""
-    return np.sqrt(shares_of((profiles[n_types:] - profiles[:n_types].max(axis=0)).clip(0)))
+    return directions_of(profiles[n_types:] - profiles[:n_types].max(axis=0))
 
 
 def _read_out(

@@ -98,8 +98,13 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     return Populations(search, members, is_apart, shares_of(weights @ novelty), (weights @ taken).argmax(axis=1))
 
 
+def directions_of(differences: np.ndarray) -> np.ndarray:
+    """Unit vectors of the genes that are in excess."""
+    return np.sqrt(shares_of(differences.clip(0)))
+
+
 def _cosines(differences: np.ndarray) -> np.ndarray:
-    directions = np.sqrt(shares_of(differences.clip(0)))
+    directions = directions_of(differences)
     return directions @ directions.T
 
 
