@@ -93,6 +93,7 @@ bench-large: venv .venv-peers/installed
 bench-accuracy: venv .venv-peers/installed
 	$(BIN)/python -m benchmarks.accuracy --peers .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.unknown
+	$(BIN)/python -m benchmarks.score
 	$(BIN)/python -m benchmarks.chunks
 	$(BIN)/python -m benchmarks.nuclei accuracy
 

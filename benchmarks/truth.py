@@ -25,29 +25,58 @@ MADE = ("shallow_visium", "blood", "blood_with_progenitors", "colon", "colon_amb
 PRESENCE_SHARE, NEAR_ENOUGH = 0.05, 0.005
 
 
-def pseudo_spots(folder: Path, source: Path, *, n_spots: int = 400, cells_per_spot: int = 8, seed: int = 0) -> Path:
-    """Sums of half of a reference's cells, with the other half as their reference. Every type has its niches."""
-    if (folder / "truth_cell_counts.csv").exists():
-        return folder
-    cells, rng = ad.read_h5ad(source), np.random.default_rng(seed)
+def halves(cells: ad.AnnData) -> tuple[ad.AnnData, ad.AnnData]:
+    """Of the types that have 20 cells."""
     sizes = cells.obs["cell_type"].value_counts()
     cells = cells[cells.obs["cell_type"].isin(sizes.index[sizes >= 20])]
-    in_spots = cells.obs.groupby("cell_type", observed=True).cumcount().to_numpy() % 2 == 0
-    members = pd.get_dummies(cells.obs["cell_type"][in_spots].astype(str), dtype=float)
+    is_first = cells.obs.groupby("cell_type", observed=True).cumcount().to_numpy() % 2 == 0
+    return cells[is_first].copy(), cells[~is_first].copy()
+
+
+def sums_of(
+    cells: ad.AnnData,
+    rng: np.random.Generator,
+    n_spots: int = 400,
+    cells_per_spot: float = 8,
+    depth: float = 1,
+    dominant: float = 0,
+) -> tuple[sparse.csr_matrix, np.ndarray]:
+    """The spots' counts, and how often each holds each cell.
+
+    Every type has its niches, and one has `dominant` of them all.
+    """
+    members = pd.get_dummies(cells.obs["cell_type"].astype(str), dtype=float)
     niches = rng.dirichlet(np.full(members.shape[1], 0.3), 12)
+    if dominant:
+        niches = (1 - dominant) * niches + dominant * rng.permutation(np.eye(members.shape[1])[0])
     mixtures = rng.dirichlet(np.full(len(niches), 0.1), n_spots) @ niches
     chosen = rng.multinomial(
         1 + rng.poisson(cells_per_spot - 1, n_spots), mixtures @ (members / members.sum()).T.to_numpy()
     )
-    counts = sparse.csr_matrix(chosen) @ sparse.csr_matrix(cells.X[in_spots]).astype(np.int64)
-    detected = rng.beta(2, 4, counts.shape[1])  # another assay detects each gene differently
+    counts = sparse.csr_matrix(chosen) @ sparse.csr_matrix(cells.X).astype(np.int64)
+    detected = depth * rng.beta(2, 4, counts.shape[1])  # another assay detects each gene differently
     counts.data = rng.binomial(counts.data, detected[counts.indices])
-    obs = pd.DataFrame({"section": "S"}, [f"spot{i}" for i in range(n_spots)])
-    places = np.column_stack(np.divmod(np.arange(n_spots), 20)) * 100.0
+    return counts, chosen
+
+
+def by_type(chosen: np.ndarray, cells: ad.AnnData) -> pd.DataFrame:
+    members = pd.get_dummies(cells.obs["cell_type"].astype(str), dtype=float)
+    return pd.DataFrame(chosen @ members.to_numpy(), [f"spot{i}" for i in range(len(chosen))], members.columns)
+
+
+def pseudo_spots(folder: Path, source: Path, *, seed: int = 0) -> Path:
+    """Sums of half of a reference's cells, with the other half as their reference."""
+    if (folder / "truth_cell_counts.csv").exists():
+        return folder
+    cells, reference = halves(ad.read_h5ad(source))
+    counts, chosen = sums_of(cells, np.random.default_rng(seed))
+    truth = by_type(chosen, cells)
+    places = np.column_stack(np.divmod(np.arange(len(truth)), 20)) * 100.0
     folder.mkdir(parents=True, exist_ok=True)
-    ad.AnnData(counts, obs, cells.var, obsm={"spatial": places}).write_h5ad(folder / "spatial.h5ad")
-    cells[~in_spots].copy().write_h5ad(folder / "reference.h5ad")
-    pd.DataFrame(chosen @ members.to_numpy(), obs.index, members.columns).to_csv(folder / "truth_cell_counts.csv")
+    spots = ad.AnnData(counts, pd.DataFrame({"section": "S"}, truth.index), cells.var, obsm={"spatial": places})
+    spots.write_h5ad(folder / "spatial.h5ad")
+    reference.write_h5ad(folder / "reference.h5ad")
+    truth.to_csv(folder / "truth_cell_counts.csv")
     return folder
 
 

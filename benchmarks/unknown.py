@@ -30,7 +30,7 @@ CELLS_OF = (
     "st_pancreatic_cancer",
     "visium_breast_xenium",
 )
-NEW_SEEDS = (11, 12, 13)  # the score's weights were fitted on lower ones
+NEW_SEEDS = (11, 12, 13)  # the score's weights were fitted on others
 FOUND_AT_R = 0.5
 
 

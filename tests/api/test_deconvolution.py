@@ -60,7 +60,9 @@ def test_the_call_gives_what_the_stages_make_of_the_saved_files(spatial, tmp_pat
     with pytest.warns(UserWarning, match=".") as caught:
         atlas = spotatlas.deconvolve(spatial, cells, label="cell_type", section_key="slide", **QUICK, **settings)
 
-    pd.testing.assert_frame_equal(atlas.obs, expected.obs.join(expected.obsm["proportions"]))
+    pd.testing.assert_frame_equal(
+        atlas.obs, expected.obs.join([expected.obsm["proportions"], expected.obsm["unknown"]])
+    )
     assert set(atlas.obsm) == set(expected.obsm)
     for key, values in expected.obsm.items():
         np.testing.assert_array_equal(atlas.obsm[key], values)

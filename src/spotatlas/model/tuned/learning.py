@@ -87,8 +87,8 @@ def fit_components(sample: Sample, hold: Hold) -> Components:
 
     owners, nearest = np.eye(len(signatures))[states.owner], np.empty(0, int)
     if counts.shape[0] >= LEAST_SPOTS and len(genes) >= LEAST_GENES:
-        types = shares_of(signatures)[:, genes]
-        reference = Reference(types, owners, sample.is_antibody[genes], states.resolution(genes))
+        types, cells = shares_of(signatures)[:, genes], states.cell_profiles(genes)
+        reference = Reference(types, cells, owners, sample.is_antibody[genes], states.resolution(genes))
         found = find_populations(narrow, fit, reference, hold)
         fit, owners = _with_unknown(fit, found, owners, spots)
         nearest = found.nearest_types

@@ -1,14 +1,16 @@
-"""How a profile differs from its *mimic*, the mixture of the reference's states that is nearest to it."""
+"""How a profile differs from its *mimic*, the mixture of the reference's states or cells that is nearest to it."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from spotatlas.model.tuned.likelihood import Hold, Likelihood, shares_of
+from spotatlas.model.tuned.likelihood import shares_of
 
 _SLACK_COUNTS = 3
-_DEPTH, _DISPERSION = 3000, 0.3  # of the spot in which a profile and its mimic are compared
+_DEPTH = 1000  # the counts to which a profile and its mimic are scaled, before their logs are compared
+_NO_DISTANCE = 3  # between smaller ones, a ratio is only noise
+_ROUNDS, _STRIDE, _SATURATION = 40, 1.7, 400  # the last is a count's dispersion times its spot's depth
+_TELLING_RANGE = 3  # the squared range of its log level over the types at which a gene counts half as a marker
 _MARKERS, _LEAST_MARKERS = 25, 3
 _MARKERS_OF_A_STATE = 0.55  # the level, over the expected one, that a type's markers reach in any state of it
 
@@ -25,17 +27,26 @@ class Profiles(NamedTuple):
     def at_least(self, deviations: int) -> np.ndarray:
         return self.shares - deviations * np.sqrt(self.shares / self.n_counts) - self.slack
 
-    def mimics(self, states: Likelihood, hold: Hold) -> tuple[np.ndarray, np.ndarray]:
-        """Their profiles, and the share of each that each state gives."""
-        signal = hold(sparse.csr_matrix(self.shares * 5000)).solve(states, rounds=60)
-        return shares_of(signal @ states.profiles) + 1e-7, shares_of(signal * states.profiles.sum(axis=1))
+    def mimics(self, parts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their profiles, and the share of each that each part gives. These are a spot's updates, but for a few dense
+        rows of thousands of parts, for which no engine is made."""
+        found, parts = self.shares.astype(np.float32), parts.astype(np.float32)
+        weights = np.full((len(found), len(parts)), 1 / len(parts), np.float32)
+        for _ in range(_ROUNDS):
+            expected = weights @ parts + 1e-7
+            trust = 1 / (1 + _SATURATION * expected)
+            weights = (
+                weights * ((trust * found / expected) @ parts.T / (trust @ parts.T).clip(1e-20)) ** _STRIDE + 1e-12
+            )
+        return shares_of(weights @ parts) + 1e-7, shares_of(weights)
 
-    def lack(self, states: Likelihood, hold: Hold) -> np.ndarray:
-        """The mean deviance in the hundredth of the genes that fall shortest of the mimic's."""
-        return _top_hundredth(-self._signed_deviance(states, hold))
+    def marker_distance(self, mimics: np.ndarray, types: np.ndarray) -> np.ndarray:
+        """The squared differences of the logs, summed over the genes that tell the types apart."""
+        return self._squares(mimics) @ _marker_weights(types) + _NO_DISTANCE
 
-    def excess(self, states: Likelihood, hold: Hold) -> np.ndarray:
-        return _top_hundredth(self._signed_deviance(states, hold))
+    def in_markers(self, mimics: np.ndarray, types: np.ndarray) -> np.ndarray:
+        """Those genes' share of the difference. A state differs in any genes."""
+        return shares_of(self._squares(mimics)) @ _marker_weights(types)
 
     def own_genes(self, types: np.ndarray, resolution: float) -> np.ndarray:
         """The log of the fold by which its three best genes exceed every type. The reference's cells lack genes that
@@ -49,16 +60,13 @@ class Profiles(NamedTuple):
         levels = np.column_stack([_marker_level(ratios, own) for own in _markers(types, bulk)])
         return 1 - np.minimum(levels / _MARKERS_OF_A_STATE, 1) ** 2
 
-    def _signed_deviance(self, states: Likelihood, hold: Hold) -> np.ndarray:
-        found, expected = ((each + self.slack) * _DEPTH for each in (self.shares, self.mimics(states, hold)[0]))
-        size = 1 / _DISPERSION
-        half = found * np.log(found / expected) - (found + size) * np.log((found + size) / (expected + size))
-        return 2 * half * np.sign(found - expected)
+    def _squares(self, mimics: np.ndarray) -> np.ndarray:
+        return (np.log1p(_DEPTH * self.shares) - np.log1p(_DEPTH * mimics)) ** 2 + 1e-12
 
 
-def _top_hundredth(deviances: np.ndarray) -> np.ndarray:
-    n_genes = max(3, deviances.shape[1] // 100)
-    return np.sort(deviances.clip(0), axis=1)[:, -n_genes:].mean(axis=1) + 0.02
+def _marker_weights(types: np.ndarray) -> np.ndarray:
+    ranges = np.ptp(np.log1p(types * types.shape[1]), axis=0) ** 2 + 1e-9
+    return ranges / (ranges + _TELLING_RANGE)
 
 
 def _markers(types: np.ndarray, bulk: np.ndarray) -> list[np.ndarray]:

@@ -12,7 +12,8 @@ from spotatlas.model.tuned.shrinkage import shrunk, shrunk_types
 
 _MOST_STATES, _CELLS_PER_STATE, _COMPONENTS_IN_ALL = 6, 12, 96
 _DIRECTIONS = 6  # principal components in which a type's cells are clustered
-NO_SHARE = 1e-6  # a regression gives a gene without counts a tiny share, and not 0
+_BORROWED_DEPTH = 0.3  # of the median cell's counts, which a cell's profile takes from its state's
+_NO_SHARE = 1e-6  # a regression gives a gene without counts a tiny share, and not 0
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,20 @@ class States:
         types, states = _profiles(cells, state, owner)
         return cls(owner, shares_of(shares[owner] * (states + 1e-12) / (types + 1e-12)), cells, state)
 
+    def cell_profiles(self, genes: np.ndarray) -> np.ndarray:
+        """Cells x these genes, as shares."""
+        if self.cells is None:
+            return np.empty((0, len(genes)), np.float32)
+        counts, states = self.cells[:, genes].toarray(), shares_of(self.profiles[:, genes])
+        return shares_of(counts + _BORROWED_DEPTH * np.median(counts.sum(axis=1)) * states[self.state_of_cell])
+
     def resolution(self, genes: np.ndarray) -> float:
         """The share that one count makes of these genes in the reference's cells. Without the cells, a type's least
         share is taken for one count of its own."""
         if self.cells is not None:
             return 1 / max(float(self.cells[:, genes].sum()), 1)
         shares = shares_of(self.profiles[:, genes])
-        return 1 / float((1 / shares.min(axis=1, where=shares > NO_SHARE, initial=1)).sum())
+        return 1 / float((1 / shares.min(axis=1, where=shares > _NO_SHARE, initial=1)).sum())
 
     def without(self, is_held_out: np.ndarray) -> np.ndarray:
         """The profiles that the other cells give. A state that they lack keeps its own."""
