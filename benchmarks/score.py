@@ -75,7 +75,8 @@ def cases(source: str, number: int) -> Iterator[pd.DataFrame]:
             missing=parts.get(without, 0),
             is_copy=tissue.chosen is not None and are_copies(signal[:, len(fit.known) :], tissue.chosen[is_kept]),
             # The real Visium's tumour is another patient's, so it is neither known nor missing.
-            is_clear=evidence.is_real & ((source not in REAL) | (parts.get(CANCER, 0) < STATE_UP_TO)),
+            is_clear=evidence.is_real
+            & ((source not in REAL or without == CANCER) | (parts.get(CANCER, 0) < STATE_UP_TO)),
         )
 
 

@@ -14,8 +14,8 @@ from spotatlas.model.tuned.genes import DISPERSION, TissueFit
 from spotatlas.model.tuned.likelihood import Hold, shares_of
 
 # `python -m benchmarks.score` gives these. The weights are in the order of `Evidence.terms`.
-WEIGHTS = np.array([0.39, 0.69, -0.21, 0.05, 1.93, 1.6, 4.87, 0.61, -1.37])
-LIKELY_SCORE, SURE_SCORE = 5.62, 6.81
+WEIGHTS = np.array([0.36, 0.65, -0.18, 0.09, 1.99, 1.65, 4.95, 0.6, -1.45])
+LIKELY_SCORE, SURE_SCORE = 5.79, 7.02
 USUAL_MEASURES = np.array([-4.65, 2.97, -1.15, 1.99])  # those of a state, for want of peers
 
 _LEAST_MISFIT = 0.1  # smaller ones differ only by chance
@@ -29,8 +29,10 @@ class Evidence(NamedTuple):
     misfit: float  # of the known types
 
     def terms(self) -> np.ndarray:
-        alone = np.minimum(USUAL_MEASURES, self.measures.mean(axis=0))
-        usual = [self.measures[own].mean(axis=0) if own.any() else alone for own in self.is_peer]
+        # One without another peer is given a made-up one.
+        is_alone = self.is_peer.sum(axis=1) == self.is_peer.diagonal()
+        peers = np.vstack([self.measures, np.minimum(USUAL_MEASURES, self.measures.mean(axis=0))])
+        usual = shares_of(np.column_stack([self.is_peer, is_alone]).astype(float)) @ peers
         misfit = np.full(len(usual), np.log(max(self.misfit, _LEAST_MISFIT)))
         return np.column_stack([self.measures, self.measures - usual, misfit])
 

@@ -86,7 +86,7 @@ def fit_components(sample: Sample, hold: Hold) -> Components:
     fit, misfits = fit_platform(start, spots, states.owner, min(STEPS, sample.max_steps or STEPS))
 
     owners, nearest = np.eye(len(signatures))[states.owner], np.empty(0, int)
-    if counts.shape[0] >= LEAST_SPOTS and len(genes) >= LEAST_GENES:
+    if counts.shape[0] >= LEAST_SPOTS and np.count_nonzero(~sample.is_antibody[genes]) >= LEAST_GENES:
         types, cells = shares_of(signatures)[:, genes], states.cell_profiles(genes)
         reference = Reference(types, cells, owners, sample.is_antibody[genes], states.resolution(genes))
         found = find_populations(narrow, fit, reference, hold)

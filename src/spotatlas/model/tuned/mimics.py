@@ -8,7 +8,7 @@ from spotatlas.model.tuned.likelihood import shares_of
 
 _SLACK_COUNTS = 3
 _DEPTH = 1000  # the counts to which a profile and its mimic are scaled, before their logs are compared
-_NO_DISTANCE = 3  # between smaller ones, a ratio is only noise
+_NO_DISTANCE, _NO_SHARE = 3, 0.05  # between smaller ones, a ratio is only noise
 _ROUNDS, _STRIDE, _SATURATION = 40, 1.7, 400  # the last is a count's dispersion times its spot's depth
 _TELLING_RANGE = 3  # the squared range of its log level over the types at which a gene counts half as a marker
 _MARKERS, _LEAST_MARKERS = 25, 3
@@ -46,7 +46,7 @@ class Profiles(NamedTuple):
 
     def in_markers(self, mimics: np.ndarray, types: np.ndarray) -> np.ndarray:
         """Those genes' share of the difference. A state differs in any genes."""
-        return shares_of(self._squares(mimics)) @ _marker_weights(types)
+        return (shares_of(self._squares(mimics)) @ _marker_weights(types)).clip(_NO_SHARE)
 
     def own_genes(self, types: np.ndarray, resolution: float) -> np.ndarray:
         """The log of the fold by which its three best genes exceed every type. The reference's cells lack genes that
@@ -73,7 +73,7 @@ def _markers(types: np.ndarray, bulk: np.ndarray) -> list[np.ndarray]:
     """Against the two types that have most of a gene, so that a type with one close relative still has markers."""
     shares = types + 2e-5
     highest = np.sort(shares, axis=0)[-3:]
-    rivals = (highest.sum(axis=0) - np.maximum(shares, highest[0])) / (len(highest) - 1)
+    rivals = (highest.sum(axis=0) - np.maximum(shares, highest[0])) / max(len(highest) - 1, 1) + 1e-12
     scores = np.log(shares / rivals).clip(0, 3) * (shares * bulk) ** 0.15 * (shares > 1.5 * rivals)
     return [np.argsort(-score, kind="stable")[: min(_MARKERS, np.count_nonzero(score))] for score in scores]
 

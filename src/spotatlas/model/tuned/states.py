@@ -13,6 +13,7 @@ from spotatlas.model.tuned.shrinkage import shrunk, shrunk_types
 _MOST_STATES, _CELLS_PER_STATE, _COMPONENTS_IN_ALL = 6, 12, 96
 _DIRECTIONS = 6  # principal components in which a type's cells are clustered
 _BORROWED_DEPTH = 0.3  # of the median cell's counts, which a cell's profile takes from its state's
+_MOST_DENSE_CELLS = 4096
 _NO_SHARE = 1e-6  # a regression gives a gene without counts a tiny share, and not 0
 
 
@@ -46,8 +47,9 @@ class States:
         """Cells x these genes, as shares."""
         if self.cells is None:
             return np.empty((0, len(genes)), np.float32)
-        counts, states = self.cells[:, genes].toarray(), shares_of(self.profiles[:, genes])
-        return shares_of(counts + _BORROWED_DEPTH * np.median(counts.sum(axis=1)) * states[self.state_of_cell])
+        some = slice(None, None, 1 + len(self.state_of_cell) // _MOST_DENSE_CELLS)
+        counts, states = self.cells[some][:, genes].toarray(), shares_of(self.profiles[:, genes])
+        return shares_of(counts + _BORROWED_DEPTH * np.median(counts.sum(axis=1)) * states[self.state_of_cell[some]])
 
     def resolution(self, genes: np.ndarray) -> float:
         """The share that one count makes of these genes in the reference's cells. Without the cells, a type's least

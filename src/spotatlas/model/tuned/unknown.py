@@ -15,6 +15,7 @@ from spotatlas.model.tuned.mimics import Profiles
 SAME_POPULATION = 0.5  # the cosine between what is novel in two components
 _NO_GAIN, _NOVEL_FOLD = 1e-3, 1.5
 _CLOSE_SPREAD, _REFUTED_SHARE = 0.75, 0.15
+_HINT = 0.7  # what a sign outside the score is worth in it: kinship to a likely candidate, or absent markers
 
 
 class Reference(NamedTuple):
@@ -53,7 +54,6 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     mimics, taken = whole.mimics(shares_of(plain.likelihood().profiles))
     taken = taken @ reference.by_type
     is_alike = _cosines(whole.shares - mimics) > SAME_POPULATION
-    refuted = (taken * whole.refuted(mimics, shares_of(types), plain.bulk)).sum(axis=1)
     # The plain fit's factors hide much of a missing type.
     states = plain._replace(platform=search.platform)
     parts = shares_of(np.vstack([states.known, reference.cells @ pooling]) * states.platform)
@@ -67,18 +67,19 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
         whole.own_genes(shares_of(types), reference.resolution),
     )
     # Missing types would hide each other, and one can take several candidates. So peers may be states, and differ.
-    is_peer = (~is_alike | np.eye(len(is_alike), dtype=bool)) & (refuted < _REFUTED_SHARE) & is_real
+    is_refuted = (taken * whole.refuted(mimics, shares_of(types), plain.bulk)).sum(axis=1) > _REFUTED_SHARE
+    is_peer = (~is_alike | np.eye(len(is_alike), dtype=bool)) & ~is_refuted & is_real
     evidence = Evidence(np.column_stack(measures), is_peer, is_real, plain.misfit(reference.by_type.argmax(axis=1)))
 
     score, share = evidence.score(), shares_of(signal)[:, n_types:].mean(axis=0)
     is_kin = is_alike | _are_kin(whole.shares - shares_of(types).max(axis=0), shares_of(signal)[:, n_types:])
     is_found = is_alike[score > LIKELY_SCORE].any(axis=0) & is_real
-    # The other parts of a population that has split need less evidence, but give it only their new genes.
-    is_part = is_kin[score > LIKELY_SCORE].any(axis=0) & (score > 2 * LIKELY_SCORE - SURE_SCORE)
+    # The other parts of a population that has split. All their RNA is never set apart.
+    is_part = is_kin[score > LIKELY_SCORE].any(axis=0) & (score + _HINT > LIKELY_SCORE)
     members = _joined(is_found | is_part, is_kin)
     # Far from the reference, one with a type's markers may be this patient's form of that type, which keeps it.
-    is_distinct = (refuted > _REFUTED_SHARE) | (plain.platform_spread() < _CLOSE_SPREAD)
-    is_sure = (is_distinct & (score > SURE_SCORE)) @ members > 0
+    is_distinct = is_refuted | (plain.platform_spread() < _CLOSE_SPREAD)
+    is_sure = (is_distinct & (score + _HINT * is_refuted > SURE_SCORE)) @ members > 0
     is_apart = is_found & is_distinct & (members @ is_sure > 0)
     novelty = (whole.at_least(1) - _NOVEL_FOLD * mimics).clip(0) + 1e-6 * whole.shares
     members = members[:, np.argsort(-share * np.where(is_apart, 1, novelty.sum(axis=1)) @ members)]
