@@ -73,14 +73,12 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
 
     score, share = evidence.score(), shares_of(signal)[:, n_types:].mean(axis=0)
     is_kin = is_alike | _are_kin(whole.shares - shares_of(types).max(axis=0), shares_of(signal)[:, n_types:])
-    is_found = is_alike[score > LIKELY_SCORE].any(axis=0) & is_real
-    # The other parts of a population that has split. All their RNA is never set apart.
-    is_part = is_kin[score > LIKELY_SCORE].any(axis=0) & (score + _HINT > LIKELY_SCORE)
-    members = _joined(is_found | is_part, is_kin)
+    is_likely = score > LIKELY_SCORE
+    is_part = is_kin[is_likely].any(axis=0) & (score + _HINT > LIKELY_SCORE)  # of a population that has split
+    members = _joined(is_alike[is_likely].any(axis=0) & is_real | is_part, is_kin)
     # Far from the reference, one with a type's markers may be this patient's form of that type, which keeps it.
-    is_distinct = is_refuted | (plain.platform_spread() < _CLOSE_SPREAD)
-    is_sure = (is_distinct & (score + _HINT * is_refuted > SURE_SCORE)) @ members > 0
-    is_apart = is_found & is_distinct & (members @ is_sure > 0)
+    is_distinct = is_real & (is_refuted | (plain.platform_spread() < _CLOSE_SPREAD))
+    is_apart = is_distinct & is_alike[is_distinct & (score + _HINT * is_refuted > SURE_SCORE)].any(axis=0)
     novelty = (whole.at_least(1) - _NOVEL_FOLD * mimics).clip(0) + 1e-6 * whole.shares
     members = members[:, np.argsort(-share * np.where(is_apart, 1, novelty.sum(axis=1)) @ members)]
     weights = members.T * share
