@@ -14,9 +14,9 @@ from spotatlas.model.tuned.genes import DISPERSION, TissueFit
 from spotatlas.model.tuned.likelihood import Hold, shares_of
 
 # `python -m benchmarks.score` gives these. The weights are in the order of `Evidence.terms`.
-WEIGHTS = np.array([0.36, 0.65, -0.18, 0.09, 1.99, 1.65, 4.95, 0.6, -1.45])
-LIKELY_SCORE, SURE_SCORE = 5.79, 7.02
-USUAL_MEASURES = np.array([-4.65, 2.97, -1.15, 1.99])  # those of a state, for want of peers
+WEIGHTS = np.array([0.37, 0.65, -0.17, 0.09, 1.99, 1.65, 4.94, 0.6, -1.44])
+LIKELY_SCORE, SURE_SCORE = 5.76, 7.01
+USUAL_MEASURES = np.array([-4.65, 2.96, -1.15, 1.99])  # those of a state, for want of peers
 
 _LEAST_MISFIT = 0.1  # smaller ones differ only by chance
 _MOST_SPOTS, _ROUNDS = 1000, 15
