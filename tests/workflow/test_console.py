@@ -19,6 +19,19 @@ rule mine:
 rule broken:
     output: "broken.txt"
     shell: "exit 3"
+
+rule endless:
+    output: "endless.txt"
+    log: "logs/endless.log"
+    script: "endless.py"
+"""
+# The workflow's own jobs can end before a test has seen them begin.
+ENDLESS_JOB = """
+import time
+from spotatlas.runtime.jobs import job
+
+with job(snakemake.log[0]):
+    time.sleep(600)
 """
 
 
@@ -41,8 +54,11 @@ def test_a_users_own_rules_are_reported_too(project):
 
 
 def test_a_job_that_is_killed_says_so_and_no_process_outlives_the_run(project):
-    process = project.start("plan", detail=())
-    project.wait_for(process, "logs/ingest.failure")
+    (project.folder / "endless.py").write_text(ENDLESS_JOB)
+    with (project.folder / "Snakefile").open("a") as snakefile:
+        snakefile.write(OWN_RULES)
+    process = project.start("endless", detail=())
+    project.wait_for(process, "logs/endless.failure")
     (server,) = psutil.Process(process.pid).children()
     (job,) = server.children()
     job.send_signal(signal.SIGKILL)
