@@ -167,13 +167,9 @@ def test_antibodies_that_follow_no_type_are_no_population(tmp_path):
     assert tissues.fit(tmp_path, {"A": section}, tissues.reference(levels, [80] * 4)).unknown_types.empty
 
 
-def relative_of_the_first(fold):
-    """A fifth type, which differs from the first only in 30 genes that mark no type."""
-    return LEVELS.assign(Relative=LEVELS.iloc[:, 0] * np.where(np.arange(len(LEVELS)) // 30 == 10, fold, 1))
-
-
 def test_a_missing_relative_is_found_where_it_is_the_only_candidate(tmp_path):
-    levels = relative_of_the_first(30)
+    is_own = np.arange(len(LEVELS)) // 30 == 10  # 30 genes that mark no type
+    levels = LEVELS.assign(Relative=LEVELS.iloc[:, 0] * np.where(is_own, 30, 1))
     sections = {"A": tissues.section(levels, tissues.niches(100, 5))}
     atlas = tissues.fit(tmp_path, sections, tissues.reference(levels, [80, 80, 80, 80, 0]))
     assert correlation(atlas.obs["unknown_share"], tissues.true_shares(atlas, sections)["Relative"]) >= 0.75

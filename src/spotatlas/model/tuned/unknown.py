@@ -48,8 +48,9 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     assert search.signal is not None
     profiles = search.likelihood().profiles
     signal = search.signal * profiles.sum(axis=1)
+    maps, type_shares, detected = shares_of(signal), shares_of(types), shares_of(profiles[:n_types])
     bare = Profiles(shares_of(search.free), signal[:, n_types:].sum(axis=0)[:, None].clip(1))
-    whole = bare._replace(shares=_with_companions(shares_of(profiles), shares_of(signal), n_types))
+    whole = bare._replace(shares=_with_companions(shares_of(profiles), maps, n_types))
 
     mimics, taken = whole.mimics(shares_of(plain.likelihood().profiles))
     taken = taken @ reference.by_type
@@ -58,21 +59,22 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     states = plain._replace(platform=search.platform)
     parts = shares_of(np.vstack([states.known, reference.cells @ pooling]) * states.platform)
     genes = np.flatnonzero(~reference.is_antibody)
-    gain = gains(states.of_genes(genes), search.free[:, genes], counts[:, genes], hold)
-    is_real = gain * counts[:, genes].sum() > len(genes)  # Akaike's criterion, as a profile has a level for each gene
+    tested = counts[:, genes]
+    gain = gains(states.of_genes(genes), search.free[:, genes], tested, hold)
+    is_real = gain * tested.sum() > len(genes)  # Akaike's criterion, as a profile has a level for each gene
     measures = (
         np.log(gain.clip(0) + _NO_GAIN),
-        np.log(whole.marker_distance(whole.mimics(parts)[0], shares_of(profiles[:n_types]))),
-        np.log(bare.in_markers(bare.mimics(parts)[0], shares_of(profiles[:n_types]))),
-        whole.own_genes(shares_of(types), reference.resolution),
+        np.log(whole.marker_distance(whole.mimics(parts)[0], detected)),
+        np.log(bare.in_markers(bare.mimics(parts)[0], detected)),
+        whole.own_genes(type_shares, reference.resolution),
     )
     # Missing types would hide each other, and one can take several candidates. So peers may be states, and differ.
-    is_refuted = (taken * whole.refuted(mimics, shares_of(types), plain.bulk)).sum(axis=1) > _REFUTED_SHARE
+    is_refuted = (taken * whole.refuted(mimics, type_shares, plain.bulk)).sum(axis=1) > _REFUTED_SHARE
     is_peer = (~is_alike | np.eye(len(is_alike), dtype=bool)) & ~is_refuted & is_real
     evidence = Evidence(np.column_stack(measures), is_peer, is_real, plain.misfit(reference.by_type.argmax(axis=1)))
 
-    score, share = evidence.score(), shares_of(signal)[:, n_types:].mean(axis=0)
-    is_kin = is_alike | _are_kin(whole.shares - shares_of(types).max(axis=0), shares_of(signal)[:, n_types:])
+    score, share = evidence.score(), maps[:, n_types:].mean(axis=0)
+    is_kin = is_alike | _are_kin(whole.shares - type_shares.max(axis=0), maps[:, n_types:])
     is_likely = score > LIKELY_SCORE
     is_part = is_kin[is_likely].any(axis=0) & (score + _HINT > LIKELY_SCORE)  # of a population that has split
     members = _joined(is_alike[is_likely].any(axis=0) & is_real | is_part, is_kin)
