@@ -5,6 +5,7 @@ from typing import NamedTuple
 import anndata as ad
 import numpy as np
 import pandas as pd
+import scanpy as sc
 from scipy import sparse
 
 from benchmarks import truth
@@ -18,7 +19,9 @@ SOURCES = (
     TWO_STUDIES,
     SIMULATED,
 )
-REAL = [name for name in truth.PUBLIC if name != "seqfish_cortex"]  # which has too few spots to cut
+PANELS = ("merfish_hypothalamus", "merfish_hypothalamus_same_platform", "seqfish_embryo", "iss_fetal_heart")
+PATIENTS, MUSCLE = "breast_36_sections", "muscle_signatures"
+SECTIONS = (PATIENTS, MUSCLE, "visium_breast_xenium", "visium_fetal_colon", "st_pancreatic_cancer")
 FIRST_SEED = 100  # `benchmarks.unknown` tests on lower ones
 _LOCAL_STATES = 3
 
@@ -59,7 +62,7 @@ LAYOUTS = (
 
 class Tissue(NamedTuple):
     counts: sparse.csr_matrix
-    true: pd.DataFrame  # cells, by spot and type
+    true: pd.DataFrame | None  # cells, by spot and type
     reference: ad.AnnData
     has_cells: bool
     chosen: np.ndarray | None = None  # spots x cells, where a cell is used many times
@@ -68,7 +71,7 @@ class Tissue(NamedTuple):
 def tissue_of(source: str, number: int) -> Tissue:
     if source == SIMULATED:
         return simulated(number)
-    return part_of(source, number) if source in REAL else summed(source, number)
+    return part_of(source, number) if source in (*PANELS, *SECTIONS) else summed(source, number)
 
 
 def summed(source: str, number: int) -> Tissue:
@@ -93,13 +96,36 @@ def simulated(number: int) -> Tissue:
 
 
 def part_of(name: str, number: int) -> Tissue:
-    """The spots on one side of a line."""
-    spots, reference = (ad.read_h5ad(DATA / name / f"{each}.h5ad") for each in ("spatial", "reference"))
-    rng, genes = _generator(name, number), spots.var_names.intersection(reference.var_names)
+    """The spots on one side of a line, or some of one patient's."""
+    spots, reference, rng = _spots(name), _reference(name), _generator(name, number)
+    if name == PATIENTS:
+        patients = pd.factorize(spots.obs["section"].str[0])[0]
+        spots = spots[patients == number % (patients.max() + 1)]
     along = np.asarray(spots.obsm["spatial"]) @ rng.normal(size=2)
-    spots = spots[along <= np.quantile(along, rng.uniform(0.3, 1)), genes]
-    true = truth.read_truth(DATA / name).loc[spots.obs_names]
-    return Tissue(sparse.csr_matrix(spots.X), true, reference[rng.permutation(len(reference)), genes], number % 4 < 3)
+    genes = spots.var_names.intersection(reference.var_names)
+    spots = spots[along <= np.quantile(along, rng.uniform(0.3 if name in PANELS else 0.5, 1)), genes]
+    true = truth.read_truth(DATA / name).loc[spots.obs_names] if name in PANELS else None
+    has_cells = number % 4 < 3 and reference.obs["cell_type"].duplicated().any()
+    return Tissue(sparse.csr_matrix(spots.X), true, reference[rng.permutation(len(reference)), genes], has_cells)
+
+
+def _spots(name: str) -> ad.AnnData:
+    if name != MUSCLE:
+        return ad.read_h5ad(DATA / name / "spatial.h5ad")
+    folder = DATA / "formats/sr1_muscle_prefixed"
+    spots = sc.read_10x_h5(folder / "Vis5A_filtered_feature_bc_matrix.h5")
+    spots.var_names_make_unique()
+    places = pd.read_csv(folder / "spatial/tissue_positions_list.csv", header=None, index_col=0)
+    spots.obsm["spatial"] = places.loc[spots.obs_names, [4, 5]].to_numpy()
+    return spots
+
+
+def _reference(name: str) -> ad.AnnData:
+    """A table's types become one cell each."""
+    if (DATA / name / "reference.h5ad").exists():
+        return ad.read_h5ad(DATA / name / "reference.h5ad")
+    table = pd.read_csv(DATA / name / "signatures.csv", index_col=0).T
+    return ad.AnnData(table, pd.DataFrame({"cell_type": table.index}, table.index))
 
 
 def _generator(source: str, number: int) -> np.random.Generator:

@@ -42,3 +42,18 @@ def test_a_difference_in_markers_counts_more_than_one_in_other_genes(fold):
     candidates = profiles(changed(MARKERS, fold), changed(OTHER_GENES, fold))
     in_markers, elsewhere = candidates.in_markers(TYPES[[0, 0]], TYPES)
     assert in_markers > 1.5 * elsewhere
+
+
+def test_many_foreign_genes_count_more_than_a_few_with_the_same_rna():
+    types = TYPES * ~np.isin(np.arange(600), OTHER_GENES)
+    few, many = (types[0] + 0.3 * shares_of(np.isin(np.arange(600), genes)) for genes in ([300, 301], OTHER_GENES))
+    in_few, in_many, in_state = profiles(few, many, types[0]).foreign_genes(types, types.mean(axis=0), 1e-5)
+    assert in_many > 3 * in_few > 0
+    assert in_state == 0
+
+
+def test_a_type_claims_its_subtype_and_not_a_missing_type_whatever_the_assay():
+    detection = np.random.default_rng(0).lognormal(0, 1, 600)
+    tissue = shares_of(TYPES * detection)
+    subtype, missing = profiles(changed(OTHER_GENES, 3) * detection, tissue[3]).claim(TYPES[:3], tissue.mean(0), 1e-5)
+    assert subtype > 0.4 > missing

@@ -117,6 +117,26 @@ def test_nearly_empty_spots_do_not_hide_a_missing_type(tmp_path):
     assert correlation(atlas.obs["unknown_share"][is_tissue], true[is_tissue]) >= 0.75
 
 
+def test_a_population_in_one_of_five_hundred_spots_is_found(tmp_path):
+    cells = np.pad(tissues.niches(5000, 3), [(0, 0), (0, 1)])
+    cells[2::500] = [0, 0, 0, 8]  # between the spots that an even sample would take
+    atlas = tissues.fit(tmp_path, {"A": tissues.section(LEVELS, cells)}, tissues.reference(LEVELS, [80, 80, 80, 0]))
+    assert correlation(atlas.obs["unknown_share"], cells[:, 3]) >= 0.75
+
+
+def test_mitochondrial_genes_of_a_table_change_nothing(tmp_path):
+    genes = ["mt-Co1", "mt-Co2", "mt-Nd1", "mt-Nd2", "mt-Cytb", "MTRNR2L8"]
+    table, cells = LEVELS.reindex([*LEVELS.index, *genes], fill_value=2), tissues.niches(400)
+    section = tissues.section(table, cells)
+    counts = section.X.toarray()
+    counts[:100, -len(genes) :] *= 30  # a damaged edge
+    section.X = counts
+    with_them = tissues.fit(tmp_path / "with", {"A": section}, table)
+    without = tissues.fit(tmp_path / "without", {"A": section}, LEVELS)
+    assert with_them.unknown_types.empty
+    np.testing.assert_allclose(with_them.values("proportions"), without.values("proportions"), atol=0.05)
+
+
 def with_plasma_cells():
     """The last type has most of its RNA in antibody genes, and each of its clones has two of them."""
     antibodies = ["IGKC", "IGLC2", "IGLC3", "IGHG1", "IGHA1", "IGHM"]

@@ -17,7 +17,7 @@ from spotatlas.inputs.genes.names import shown_names
 from spotatlas.inputs.reference.held_out import HeldOutCells
 from spotatlas.inputs.tables.signature_table import signature_genes
 from spotatlas.model.tuned.candidates import ANTIBODY
-from spotatlas.model.tuned.genes import RIBOSOMAL
+from spotatlas.model.tuned.genes import UNSTEADY
 from spotatlas.model.tuned.learning import Sample
 from spotatlas.model.tuned.parameters import TunedModel
 from spotatlas.model.versions import MODEL_VERSIONS, VERSION_KEY
@@ -44,7 +44,7 @@ def sample_of(planned: PlannedAtlas, spots: pd.DataFrame, held_out: list[Path]) 
         signatures.to_numpy(np.float32).T,
         cells.counts[:, planned.signatures.index.get_indexer(signatures.index)] if cells else None,
         cells.cell_type if cells else np.empty(0, int),
-        ~symbols.str.fullmatch(RIBOSOMAL, case=False),
+        ~symbols.str.fullmatch(UNSTEADY, case=False),
         symbols.str.fullmatch(ANTIBODY, case=False),
         assay.cells_per_spot,
         planned.plan.seed,

@@ -1,7 +1,9 @@
 """The evidence that a candidate is a missing type, and not a state of a known one.
 
 Every candidate differs from the reference, as the tissue's states do, and by how much depends on the assay and the
-patient. So each is judged against the others, among which a missing type stands out.
+patient. So each is judged against the others, among which a missing type stands out. What makes it stand out depends on
+that distance too. Beside a close reference it has the known types' markers in new ratios. Beside a far one, as most
+sections have, states do as well, and what tells is genes that no type has.
 """
 
 from itertools import permutations
@@ -9,45 +11,70 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 
 from spotatlas.model.tuned.genes import DISPERSION, TissueFit
-from spotatlas.model.tuned.likelihood import Hold, shares_of
+from spotatlas.model.tuned.likelihood import Hold, shares_of, sums_along
 
 # `python -m benchmarks.score` gives these. The weights are in the order of `Evidence.terms`.
-WEIGHTS = np.array([0.37, 0.65, -0.17, 0.09, 1.99, 1.65, 4.94, 0.6, -1.44])
-LIKELY_SCORE, SURE_SCORE = 5.76, 7.01
-USUAL_MEASURES = np.array([-4.65, 2.96, -1.15, 1.99])  # those of a state, for want of peers
+WEIGHTS = np.array(
+    [
+        [0.53, 0.34, 0.89, 0.21, -0.16, 0.46, 2.17, 1.75, 6.65, 0.31, 0.37, 0.8, -1.14, -0.07],
+        [-0.41, 0.85, -0.75, 0.58, 0.65, 0.79, 0.22, -0.14, 3.81, 0.36, 0.49, 0.34, -0.9, 0.07],
+    ]
+)
+LIKELY_SCORE, SURE_SCORE = 1.97, 2.91
+USUAL_MEASURES = np.array([-4.55, 3.06, -1.11, 2.05, -2.07, -0.5])  # those of a state
 
 _LEAST_MISFIT = 0.1  # smaller ones differ only by chance
+_FAR_GAIN, _FAR_WIDTH = (
+    -3.7,
+    0.6,
+)  # the log of the peers' gain at which a reference is half far, and how fast that turns
 _MOST_SPOTS, _ROUNDS = 1000, 15
 
 
 class Evidence(NamedTuple):
-    measures: np.ndarray  # candidates x the logs of their gain, marker distance, share in markers and own genes' fold
+    measures: np.ndarray  # candidates x measures, the log of the gain first. A missing type has more of each
     is_peer: np.ndarray  # candidates x those that each is judged against
     is_real: np.ndarray  # for each candidate: it is more than chance counts
     misfit: float  # of the known types
 
+    def is_far(self) -> np.ndarray:
+        return self._farness() > 0.5
+
     def terms(self) -> np.ndarray:
-        # One without another peer is given a made-up one.
-        is_alone = self.is_peer.sum(axis=1) == self.is_peer.diagonal()
-        peers = np.vstack([self.measures, np.minimum(USUAL_MEASURES, self.measures.mean(axis=0))])
-        usual = shares_of(np.column_stack([self.is_peer, is_alone]).astype(float)) @ peers
-        misfit = np.full(len(usual), np.log(max(self.misfit, _LEAST_MISFIT)))
-        return np.column_stack([self.measures, self.measures - usual, misfit])
+        """Those for a close reference, and then the same for a far one."""
+        far = self._farness()[:, None]
+        of_tissue = np.tile([np.log(max(self.misfit / _LEAST_MISFIT, 1)), 1], (len(far), 1))
+        terms = np.hstack([self.measures - USUAL_MEASURES, self.measures - self._of_peers(), of_tissue])
+        return np.hstack([(1 - far) * terms, far * terms])
 
     def score(self) -> np.ndarray:
-        return np.where(self.is_real, self.terms() @ WEIGHTS, -np.inf)
+        return np.where(self.is_real, self.terms() @ WEIGHTS.ravel(), -np.inf)
+
+    def _farness(self) -> np.ndarray:
+        """From 0, where a candidate's peers add little to the reference, to 1 where they add much."""
+        return expit((self._of_peers()[:, 0] - _FAR_GAIN) / _FAR_WIDTH)
+
+    def _of_peers(self) -> np.ndarray:
+        """Their mean measures. One without another peer is given a made-up one."""
+        is_alone = self.is_peer.sum(axis=1) == self.is_peer.diagonal()
+        peers = np.vstack([self.measures, np.minimum(USUAL_MEASURES, self.measures.mean(axis=0))])
+        return shares_of(np.column_stack([self.is_peer, is_alone]).astype(float)) @ peers
 
 
-def gains(states: TissueFit, candidates: np.ndarray, counts: sparse.csr_matrix, hold: Hold) -> np.ndarray:
+def gains(
+    states: TissueFit, candidates: np.ndarray, maps: np.ndarray, counts: sparse.csr_matrix, hold: Hold
+) -> np.ndarray:
     """The log likelihood, per count, that each candidate adds to the states. Each is tried alone, so a type that has
     split over several loses nothing by it.
 
     The spots are fitted on half of the genes, and scored on the other half. Among shallow spots, a component can make
     any rare gene its own by picking the spots that have a count of it, but that predicts no other gene.
     """
-    counts = counts[np.linspace(0, counts.shape[0] - 1, min(counts.shape[0], _MOST_SPOTS)).astype(int)]
+    rows, weights = _sampled(maps)
+    counts = counts[rows]
     by_level, gained = np.argsort(states.bulk, kind="stable"), np.zeros(len(candidates))
     for fitted, scored in permutations([np.sort(by_level[::2]), np.sort(by_level[1::2])]):
         spots, observed = hold(counts[:, fitted]), counts[:, scored].toarray()
@@ -55,17 +82,26 @@ def gains(states: TissueFit, candidates: np.ndarray, counts: sparse.csr_matrix, 
         start = np.column_stack([settled, 0.05 * settled.sum(axis=1) + 1e-3])
         trials = [(states, settled), *((states._replace(free=each[None]), start) for each in shares_of(candidates))]
         scores = [
-            _log_likelihood(
+            _log_likelihoods(
                 observed, spots.solve(fit.of_genes(fitted).likelihood(), own, _ROUNDS), fit.of_genes(scored)
             )
             for fit, own in trials
         ]
-        gained += np.subtract(scores[1:], scores[0])
-    return gained / max(counts.sum(), 1)
+        gained += np.subtract(scores[1:], scores[0]) @ weights
+    return gained / max(sums_along(counts, 1) @ weights, 1)
 
 
-def _log_likelihood(observed: np.ndarray, signal: np.ndarray, fit: TissueFit) -> float:
+def _sampled(maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some spots, and how many each stands for. An even sample could miss all those of a rare population."""
+    if len(maps) <= _MOST_SPOTS:
+        return np.arange(len(maps)), np.ones(len(maps))
+    chances = (_MOST_SPOTS * shares_of(1 / len(maps) + shares_of(maps.T).mean(axis=0, dtype=float))).clip(max=1)
+    rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chances)), prepend=0))
+    return rows, 1 / chances[rows]
+
+
+def _log_likelihoods(observed: np.ndarray, signal: np.ndarray, fit: TissueFit) -> np.ndarray:
     likelihood = fit.likelihood()
     means = observed.sum(axis=1, keepdims=True) * (shares_of(signal @ likelihood.profiles) + likelihood.floor) + 1e-12
     terms = observed * np.log(means) - (observed + 1 / DISPERSION) * np.log1p(DISPERSION * means)
-    return float(terms.sum(dtype=float))
+    return terms.sum(axis=1, dtype=float)

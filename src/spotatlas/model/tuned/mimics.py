@@ -11,6 +11,7 @@ _DEPTH = 1000  # the counts to which a profile and its mimic are scaled, before 
 _NO_DISTANCE, _NO_SHARE = 3, 0.05  # between smaller ones, a ratio is only noise
 _ROUNDS, _STRIDE, _SATURATION = 40, 1.7, 400  # the last is a count's dispersion times its spot's depth
 _TELLING_RANGE = 3  # the squared range of its log level over the types at which a gene counts half as a marker
+_FOREIGN_FOLD, _RICH_FOLD = 10, 1.5  # over every type, and over the tissue as a whole
 _MARKERS, _LEAST_MARKERS = 25, 3
 _MARKERS_OF_A_STATE = 0.55  # the level, over the expected one, that a type's markers reach in any state of it
 
@@ -53,6 +54,19 @@ class Profiles(NamedTuple):
         are rarer than `resolution` by chance."""
         folds = self.at_least(2) / types.max(axis=0).clip(resolution)
         return np.log(np.sort(folds, axis=1)[:, -3:].clip(0.1)).mean(axis=1)
+
+    def foreign_genes(self, types: np.ndarray, bulk: np.ndarray, resolution: float) -> np.ndarray:
+        """Its RNA that is far above every type's, summed as roots. Another assay or a patient's state gives a few
+        such genes, and a missing type many."""
+        usual = np.maximum(_FOREIGN_FOLD * types.max(axis=0).clip(resolution), _RICH_FOLD * bulk)
+        return np.sqrt((self.at_least(2) - usual).clip(0)).sum(axis=1)
+
+    def claim(self, types: np.ndarray, bulk: np.ndarray, resolution: float) -> np.ndarray:
+        """The mean log fold by which the genes that mark it in the tissue also mark one type in the reference, as a
+        subtype's do. Both folds are taken within one assay, so how well each detects a gene does not matter."""
+        least = np.maximum(self.at_least(1), bulk + 1e-12)
+        folds = np.log((types + resolution) / (types.mean(axis=0) + resolution)).clip(-1)
+        return (shares_of(least * np.log(least / (bulk + 1e-12))) @ folds.T).max(axis=1)
 
     def refuted(self, mimics: np.ndarray, types: np.ndarray, bulk: np.ndarray) -> np.ndarray:
         """Profiles x types: from 0 where a type's markers are there as in the mimic, to 1 where they are absent."""

@@ -13,8 +13,8 @@ from spotatlas.model.tuned.likelihood import Hold, shares_of
 from spotatlas.model.tuned.mimics import Profiles
 
 SAME_POPULATION = 0.5  # the cosine between what is novel in two components
-_NO_GAIN, _NOVEL_FOLD = 1e-3, 1.5
-_CLOSE_SPREAD, _REFUTED_SHARE = 0.75, 0.15
+_NO_GAIN, _NO_FOREIGN_GENES = 1e-3, 0.05
+_NOVEL_FOLD, _REFUTED_SHARE = 1.5, 0.15
 _HINT = 0.7  # what a sign outside the score is worth in it: kinship to a likely candidate, or absent markers
 
 
@@ -60,26 +60,28 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     parts = shares_of(np.vstack([states.known, reference.cells @ pooling]) * states.platform)
     genes = np.flatnonzero(~reference.is_antibody)
     tested = counts[:, genes]
-    gain = gains(states.of_genes(genes), search.free[:, genes], tested, hold)
+    gain = gains(states.of_genes(genes), search.free[:, genes], maps[:, n_types:], tested, hold)
     is_real = gain * tested.sum() > len(genes)  # Akaike's criterion, as a profile has a level for each gene
     measures = (
         np.log(gain.clip(0) + _NO_GAIN),
         np.log(whole.marker_distance(whole.mimics(parts)[0], detected)),
         np.log(bare.in_markers(bare.mimics(parts)[0], detected)),
         whole.own_genes(type_shares, reference.resolution),
+        np.log(bare.foreign_genes(type_shares, plain.bulk, reference.resolution) + _NO_FOREIGN_GENES),
+        -bare.claim(type_shares, plain.bulk, reference.resolution),
     )
     # Missing types would hide each other, and one can take several candidates. So peers may be states, and differ.
     is_refuted = (taken * whole.refuted(mimics, type_shares, plain.bulk)).sum(axis=1) > _REFUTED_SHARE
     is_peer = (~is_alike | np.eye(len(is_alike), dtype=bool)) & ~is_refuted & is_real
     evidence = Evidence(np.column_stack(measures), is_peer, is_real, plain.misfit(reference.by_type.argmax(axis=1)))
 
-    score, share = evidence.score(), maps[:, n_types:].mean(axis=0)
-    is_kin = is_alike | _are_kin(whole.shares - type_shares.max(axis=0), maps[:, n_types:])
+    score, is_close, share = evidence.score(), ~evidence.is_far(), maps[:, n_types:].mean(axis=0)
+    is_kin = is_alike | _are_kin(whole.shares - type_shares.max(axis=0), maps[:, n_types:], is_close)
     is_likely = score > LIKELY_SCORE
     is_part = is_kin[is_likely].any(axis=0) & (score + _HINT > LIKELY_SCORE)  # of a population that has split
     members = _joined(is_alike[is_likely].any(axis=0) & is_real | is_part, is_kin)
     # Far from the reference, one with a type's markers may be this patient's form of that type, which keeps it.
-    is_distinct = is_real & (is_refuted | (plain.platform_spread() < _CLOSE_SPREAD))
+    is_distinct = is_real & (is_refuted | is_close)
     is_apart = is_distinct & is_alike[is_distinct & (score + _HINT * is_refuted > SURE_SCORE)].any(axis=0)
     novelty = (whole.at_least(1) - _NOVEL_FOLD * mimics).clip(0) + 1e-6 * whole.shares
     members = members[:, np.argsort(-share * np.where(is_apart, 1, novelty.sum(axis=1)) @ members)]
@@ -98,10 +100,12 @@ def _cosines(differences: np.ndarray) -> np.ndarray:
     return directions @ directions.T
 
 
-def _are_kin(surplus: np.ndarray, maps: np.ndarray) -> np.ndarray:
-    """Among shallow spots, a population's candidates each pick some of its genes. But they still lie together."""
+def _are_kin(surplus: np.ndarray, maps: np.ndarray, is_close: np.ndarray) -> np.ndarray:
+    """Among shallow spots, a population's candidates each pick some of its genes. But they still lie together. That
+    is no sign if the reference is far, as all then share the surplus of the assay."""
     centred = maps - maps.mean(axis=0)
-    return _cosines(surplus) > np.where(centred.T @ centred > 0, SAME_POPULATION / 2, SAME_POPULATION)
+    lie_together = (centred.T @ centred > 0) & np.outer(is_close, is_close)
+    return _cosines(surplus) > np.where(lie_together, SAME_POPULATION / 2, SAME_POPULATION)
 
 
 def _joined(is_found: np.ndarray, is_kin: np.ndarray) -> np.ndarray:
