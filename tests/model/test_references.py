@@ -119,7 +119,7 @@ def test_nearly_empty_spots_do_not_hide_a_missing_type(tmp_path):
 
 def test_a_population_in_one_of_five_hundred_spots_is_found(tmp_path):
     cells = np.pad(tissues.niches(5000, 3), [(0, 0), (0, 1)])
-    cells[2::500] = [0, 0, 0, 8]  # between the spots that an even sample would take
+    cells[2:500:50] = [0, 0, 0, 8]  # none is among every fifth spot, which an even sample would take
     atlas = tissues.fit(tmp_path, {"A": tissues.section(LEVELS, cells)}, tissues.reference(LEVELS, [80, 80, 80, 0]))
     assert correlation(atlas.obs["unknown_share"], cells[:, 3]) >= 0.75
 
