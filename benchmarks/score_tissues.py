@@ -1,5 +1,6 @@
 """The tissues on which the score of a missing type is fitted: sums of cells in many layouts, and parts of real ones."""
 
+import warnings
 from typing import NamedTuple
 
 import anndata as ad
@@ -113,7 +114,8 @@ def _spots(name: str) -> ad.AnnData:
     if name != MUSCLE:
         return ad.read_h5ad(DATA / name / "spatial.h5ad")
     folder = DATA / "formats/sr1_muscle_prefixed"
-    spots = sc.read_10x_h5(folder / "Vis5A_filtered_feature_bc_matrix.h5")
+    with warnings.catch_warnings(action="ignore"):  # of the repeated names
+        spots = sc.read_10x_h5(folder / "Vis5A_filtered_feature_bc_matrix.h5")
     spots.var_names_make_unique()
     places = pd.read_csv(folder / "spatial/tissue_positions_list.csv", header=None, index_col=0)
     spots.obsm["spatial"] = places.loc[spots.obs_names, [4, 5]].to_numpy()

@@ -137,6 +137,14 @@ def test_mitochondrial_genes_of_a_table_change_nothing(tmp_path):
     np.testing.assert_allclose(with_them.values("proportions"), without.values("proportions"), atol=0.05)
 
 
+def test_mitochondrial_genes_do_not_name_a_population(tmp_path):
+    levels = LEVELS.reindex([*LEVELS.index, "MT-CO1"], fill_value=0.1)
+    levels.loc["MT-CO1", MISSING] = 100
+    sections = {"A": tissues.section(levels, tissues.niches(400))}
+    (genes,) = tissues.fit(tmp_path, sections, levels.drop(columns=MISSING)).unknown_types["genes"].str.split(", ")
+    assert set(genes[:6]) <= ITS_GENES
+
+
 def with_plasma_cells():
     """The last type has most of its RNA in antibody genes, and each of its clones has two of them."""
     antibodies = ["IGKC", "IGLC2", "IGLC3", "IGHG1", "IGHA1", "IGHM"]
