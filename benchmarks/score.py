@@ -48,7 +48,9 @@ def held_out(table: pd.DataFrame, tissue: str) -> pd.DataFrame:
     own, (weights, limits) = table[table["tissue"] == tissue], fitted(table[table["tissue"] != tissue])
     scores = best_scores(own, weights, own["is_state"].where(own["is_whole"], own["is_missing"]))
     kinds = own.groupby("case")[["kind", "is_whole"]].first()
-    return kinds.assign(cases=1, **{tier: scores > limit for tier, limit in limits.items()})
+    of_any = best_scores(own, weights, own["is_real"])  # also those that may be cells which the whole reference lacks
+    found = {tier: scores > limit for tier, limit in limits.items()}
+    return kinds.assign(cases=1, **found, **{f"any {tier}": of_any > limit for tier, limit in limits.items()})
 
 
 def main() -> None:

@@ -14,9 +14,10 @@ from scipy.stats import zscore
 from benchmarks.score_tissues import PANELS, SECTIONS, Tissue, tissue_of
 from benchmarks.unknown import CANCER
 from spotatlas.engine.direct.cpu import CpuSpots
+from spotatlas.inputs.genes.names import gene_table, is_unsteady
 from spotatlas.model.tuned import learning
 from spotatlas.model.tuned.candidates import ANTIBODY
-from spotatlas.model.tuned.genes import UNSTEADY, first_genes
+from spotatlas.model.tuned.genes import first_genes
 from spotatlas.model.tuned.likelihood import shares_of
 from spotatlas.model.tuned.mimics import Profiles
 from spotatlas.model.tuned.unknown import Populations, find_populations
@@ -56,8 +57,11 @@ def sample_of(tissue: Tissue, without: str = "") -> tuple[learning.Sample, pd.In
     reference = reference[reference.obs.groupby("cell_type", observed=True).cumcount().to_numpy() < 240]
     cells, (cell_type, types) = sparse.csr_matrix(reference.X, dtype=np.float32), pd.factorize(types_of(reference))
     means = np.array([cells[cell_type == each].mean(axis=0).A1 for each in np.unique(cell_type)]) + 1e-6
-    is_unsteady, is_antibody = (reference.var_names.str.fullmatch(each, case=False) for each in (UNSTEADY, ANTIBODY))
-    given = tissue.counts, means, cells if tissue.has_cells else None, cell_type, ~is_unsteady, is_antibody
+    is_usable, is_antibody = (
+        ~is_unsteady(gene_table(reference.var_names)),
+        reference.var_names.str.fullmatch(ANTIBODY, case=False),
+    )
+    given = tissue.counts, means, cells if tissue.has_cells else None, cell_type, is_usable, is_antibody
     return learning.Sample(*given, cells_per_spot=8, seed=0), types
 
 
@@ -96,6 +100,7 @@ def cases(source: str, number: int) -> Iterator[pd.DataFrame]:
     tissue = with_shares(tissue_of(source, number))
     true, kind = tissue.true, "sections" if source in SECTIONS else "panels" if source in PANELS else "sums"
     common = true.columns[(true.mean() >= 0.05) & true.columns.isin(types_of(tissue.reference)) & (true.shape[1] > 2)]
+    common = common.drop("Normal Epithelial", errors="ignore") if source in SECTIONS else common  # it stands for tumour
     order = sorted(np.random.default_rng(number).permutation(common), key=lambda each: true[each].mean() < 0.4)
     for without in ("", *order[: 5 if source in SECTIONS else 2]):
         search = searched(tissue, without)
@@ -106,14 +111,17 @@ def cases(source: str, number: int) -> Iterator[pd.DataFrame]:
         is_missing, is_state = missing > MISSING_FROM, missing < STATE_UP_TO
         if source in SECTIONS:
             is_rich = bool(without) and has_markers_of(without, search, tissue.reference)
-            is_missing &= is_rich | (without == CANCER)
-            is_state &= np.logical_not(is_rich) & ~may_be_lacked(search, parts, POOR_GUIDES.get(source, ()))
+            poor_guides = POOR_GUIDES.get(source, ())
+            is_other = may_be_lacked(search, parts, poor_guides)
+            is_missing &= (is_rich | (without == CANCER)) & (~is_other | (without in poor_guides))
+            is_state &= np.logical_not(is_rich) & ~is_other
         yield pd.DataFrame(evidence.terms(), columns=TERMS).assign(
             **dict(zip(MEASURES, evidence.measures.T, strict=True)),
             tissue="breast" if "breast" in source else source.split("/")[0].removesuffix("_same_platform"),
             kind=kind,
             case=f"{source} {number} {without}",
             is_whole=not without,
+            is_real=evidence.is_real,
             is_missing=is_missing & evidence.is_real,
             is_state=is_state & evidence.is_real,
             is_copy=tissue.chosen is not None and are_copies(signal[:, n_types:], tissue.chosen),

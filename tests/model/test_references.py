@@ -8,6 +8,7 @@ import pytest
 from benchmarks import runs
 from benchmarks.measures import correlation
 from spotatlas.cli.simulate import make_reference, make_section, make_tissue
+from spotatlas.core.errors import UserError
 from tests.model import tissues
 
 pytestmark = pytest.mark.slow
@@ -125,7 +126,7 @@ def test_a_population_in_one_of_five_hundred_spots_is_found(tmp_path):
 
 
 def test_mitochondrial_genes_of_a_table_change_nothing(tmp_path):
-    genes = ["mt-Co1", "mt-Co2", "mt-Nd1", "mt-Nd2", "mt-Cytb", "MTRNR2L8"]
+    genes = ["mt-Co1", "mt-Co2", "MT.ND1", "ENSG00000198763", "ENSG00000198727", "MTRNR2L8"]
     table, cells = LEVELS.reindex([*LEVELS.index, *genes], fill_value=2), tissues.niches(400)
     section = tissues.section(table, cells)
     counts = section.X.toarray()
@@ -143,6 +144,12 @@ def test_mitochondrial_genes_do_not_name_a_population(tmp_path):
     sections = {"A": tissues.section(levels, tissues.niches(400))}
     (genes,) = tissues.fit(tmp_path, sections, levels.drop(columns=MISSING)).unknown_types["genes"].str.split(", ")
     assert set(genes[:6]) <= ITS_GENES
+
+
+def test_only_ribosomal_genes_are_refused(tmp_path):
+    levels = LEVELS.set_axis([f"RPL{number}" for number in range(len(LEVELS))])
+    with pytest.raises(UserError, match="only mitochondrial and ribosomal genes"):
+        tissues.fit(tmp_path, {"A": tissues.section(levels, tissues.niches(100))}, levels)
 
 
 def with_plasma_cells():

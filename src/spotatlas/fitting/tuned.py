@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from spotatlas.core.errors import UserError
 from spotatlas.core.threads import in_threads
 from spotatlas.engine.direct.fit import fit_shared, solve_spots, working_on
 from spotatlas.engine.fit import Fit, TrainingRecord
 from spotatlas.engine.interface import Hardware
 from spotatlas.fitting.planned import PlannedAtlas
-from spotatlas.inputs.genes.names import shown_names
+from spotatlas.inputs.genes.names import is_unsteady, shown_names
 from spotatlas.inputs.reference.held_out import HeldOutCells
 from spotatlas.inputs.tables.signature_table import signature_genes
 from spotatlas.model.tuned.candidates import ANTIBODY
-from spotatlas.model.tuned.genes import UNSTEADY
 from spotatlas.model.tuned.learning import Sample
 from spotatlas.model.tuned.parameters import TunedModel
 from spotatlas.model.versions import MODEL_VERSIONS, VERSION_KEY
@@ -38,14 +38,19 @@ def sample_of(planned: PlannedAtlas, spots: pd.DataFrame, held_out: list[Path]) 
 
     signatures = planned.signatures.loc[planned.selection.genes[assay.name]]
     cells = HeldOutCells.load(held_out[0]) if held_out else None
-    symbols = pd.Index(shown_names(signature_genes(signatures)))
+    genes = signature_genes(signatures)
+    if (is_left_out := is_unsteady(genes)).all():
+        raise UserError(
+            f"The sections of assay '{assay.name}' share only mitochondrial and ribosomal genes with the reference. "
+            "Those do not tell types apart. Give a reference and sections that have all their genes."
+        )
     return Sample(
         sparse.vstack([block for blocks in parts for block in blocks], "csr"),
         signatures.to_numpy(np.float32).T,
         cells.counts[:, planned.signatures.index.get_indexer(signatures.index)] if cells else None,
         cells.cell_type if cells else np.empty(0, int),
-        ~symbols.str.fullmatch(UNSTEADY, case=False),
-        symbols.str.fullmatch(ANTIBODY, case=False),
+        ~is_left_out,
+        shown_names(genes).str.fullmatch(ANTIBODY, case=False),
         assay.cells_per_spot,
         planned.plan.seed,
         planned.plan.max_steps,

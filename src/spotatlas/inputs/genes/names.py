@@ -97,6 +97,13 @@ def is_mitochondrial(genes: pd.DataFrame) -> np.ndarray:
     return (symbols.str.match(r"mt[-:._]", case=False) | genes["id"].isin(_MITOCHONDRIAL_IDS)).to_numpy()
 
 
+def is_unsteady(genes: pd.DataFrame) -> np.ndarray:
+    """Genes that rise and fall together between studies and spots, so that their errors do not average out: the
+    ribosomal proteins, the mitochondria's genes, and the copies in the nucleus that get the reads of those."""
+    symbols = pd.Index(undecorated(genes["symbol"].tolist()), dtype=object)
+    return symbols.str.fullmatch(r"RP[LS]P?\d+[A-Z]?|MTRNR2L\d+", case=False) | is_mitochondrial(genes)
+
+
 def is_excluded(names: Iterable[str], patterns: Iterable[str]) -> np.ndarray:
     """Tell which genes `genes.exclude` names.
 

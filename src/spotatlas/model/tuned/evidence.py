@@ -27,41 +27,42 @@ LIKELY_SCORE, SURE_SCORE = 1.97, 2.91
 USUAL_MEASURES = np.array([-4.55, 3.06, -1.11, 2.05, -2.07, -0.5])  # those of a state
 
 _LEAST_MISFIT = 0.1  # smaller ones differ only by chance
-_FAR_GAIN, _FAR_WIDTH = (
-    -3.7,
-    0.6,
-)  # the log of the peers' gain at which a reference is half far, and how fast that turns
+_FAR_GAIN, _FAR_WIDTH = -3.7, 0.6  # in the log of the peers' gain
 _MOST_SPOTS, _ROUNDS = 1000, 15
 
 
 class Evidence(NamedTuple):
-    measures: np.ndarray  # candidates x measures, the log of the gain first. A missing type has more of each
+    measures: np.ndarray  # candidates x measures, the log of the gain first
     is_peer: np.ndarray  # candidates x those that each is judged against
     is_real: np.ndarray  # for each candidate: it is more than chance counts
     misfit: float  # of the known types
 
-    def is_far(self) -> np.ndarray:
+    @property
+    def is_far(self) -> bool:
         return self._farness() > 0.5
 
     def terms(self) -> np.ndarray:
         """Those for a close reference, and then the same for a far one."""
-        far = self._farness()[:, None]
-        of_tissue = np.tile([np.log(max(self.misfit / _LEAST_MISFIT, 1)), 1], (len(far), 1))
+        of_tissue = np.tile([np.log(max(self.misfit / _LEAST_MISFIT, 1)), 1], (len(self.measures), 1))
         terms = np.hstack([self.measures - USUAL_MEASURES, self.measures - self._of_peers(), of_tissue])
-        return np.hstack([(1 - far) * terms, far * terms])
+        return np.hstack([(1 - self._farness()) * terms, self._farness() * terms])
 
     def score(self) -> np.ndarray:
         return np.where(self.is_real, self.terms() @ WEIGHTS.ravel(), -np.inf)
 
-    def _farness(self) -> np.ndarray:
-        """From 0, where a candidate's peers add little to the reference, to 1 where they add much."""
-        return expit((self._of_peers()[:, 0] - _FAR_GAIN) / _FAR_WIDTH)
+    def _farness(self) -> float:
+        """From 0, where the peers add little to the reference, to 1. A missing type raises the gain of all peers but
+        its own, so the least counts."""
+        of_peers = self._of_peers()[self.is_real & ~self._is_alone(), 0]
+        return float(expit((min(of_peers, default=USUAL_MEASURES[0]) - _FAR_GAIN) / _FAR_WIDTH))
+
+    def _is_alone(self) -> np.ndarray:
+        return self.is_peer.sum(axis=1) == self.is_peer.diagonal()
 
     def _of_peers(self) -> np.ndarray:
         """Their mean measures. One without another peer is given a made-up one."""
-        is_alone = self.is_peer.sum(axis=1) == self.is_peer.diagonal()
         peers = np.vstack([self.measures, np.minimum(USUAL_MEASURES, self.measures.mean(axis=0))])
-        return shares_of(np.column_stack([self.is_peer, is_alone]).astype(float)) @ peers
+        return shares_of(np.column_stack([self.is_peer, self._is_alone()]).astype(float)) @ peers
 
 
 def gains(

@@ -9,9 +9,6 @@ from spotatlas.model.tuned.likelihood import Likelihood, Spots, Tally, shares_of
 from spotatlas.model.tuned.sparsity import sparsity_cost
 
 DISPERSION, FLOOR = 0.08, 0.02
-# These genes rise and fall together between studies and spots, so their errors do not average out. They are the
-# ribosomal proteins, the mitochondria's genes, and the copies in the nucleus that get the reads of those.
-UNSTEADY = r"RP[LS]P?\d+[A-Z]?|MT[-:._].+|MTRNR2L\d+"
 _LEAST_GENES, _VARIABLE_GENES = 1500, 400
 _COUNTS_TIMES_MISFIT = 30  # counting noise matches the reference's own error at this many counts over its square
 _LARGEST_MISFIT, _LARGEST_LOG_FACTOR = 0.25, 2

@@ -131,14 +131,11 @@ def _with_unknown(
     """The fit with the populations that were found, and whose counts each of its components has."""
     fit, is_novelty = plain, found.is_apart @ found.members == 0
     if found.is_apart.any():
-        # A free profile takes on what the states leave over. That is much until they have found their places, and
-        # always if the reference is far, where a few red cells would grow into a fifth of a muscle.
-        held_steps = np.where(found.evidence.is_far(), _SETTLING_STEPS - 1, _HELD_STEPS)[found.is_apart, None]
-        free = found.search.free[found.is_apart]
-        fit = plain._replace(platform=found.search.platform, free=free, signal=None)
+        fit = found.start
         for step in range(_SETTLING_STEPS):
             fit = fit.stepped(spots, rounds=3 if step else 10, stiffness=0.02)
-            fit = fit._replace(free=np.where(step < held_steps, free, fit.free))
+            # Until the states have found their places, a free profile would take on what they leave over.
+            fit = fit._replace(free=found.start.free) if step < _HELD_STEPS else fit
     if is_novelty.any():
         # These get no step, or they would grow to take what the types account for.
         fit = fit._replace(free=np.vstack([fit.free, found.novelty[is_novelty]]).astype(np.float32))

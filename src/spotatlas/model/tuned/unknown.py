@@ -34,7 +34,8 @@ class Populations(NamedTuple):
     search: TissueFit  # with all the candidates
     evidence: Evidence
     members: np.ndarray  # candidates x populations
-    is_apart: np.ndarray  # for each candidate: all of its RNA is unknown. Without one, a population is only its novelty
+    is_apart: np.ndarray  # for each candidate: its own RNA is unknown. Without one, a population is only its novelty
+    start: TissueFit  # the states, with the profiles of those candidates
     novelty: np.ndarray  # populations x genes: what no mixture of known types could give
     nearest_types: np.ndarray  # the type that would otherwise get most of it
 
@@ -43,7 +44,7 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     """`plain` is the fit of the states, without free components."""
     pooling, n_types = antibody_pooling(reference.is_antibody, plain.bulk), len(reference.types)
     counts, types = counts @ pooling, reference.types @ pooling
-    plain = plain._replace(known=plain.known @ pooling, platform=pooling @ plain.platform)
+    unpooled, plain = plain, plain._replace(known=plain.known @ pooling, platform=pooling @ plain.platform)
     search = with_candidates(hold(counts), counts, TissueFit(types, np.ones_like(plain.bulk), plain.free, plain.bulk))
     assert search.signal is not None
     profiles = search.likelihood().profiles
@@ -52,8 +53,9 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     bare = Profiles(shares_of(search.free), signal[:, n_types:].sum(axis=0)[:, None].clip(1))
     whole = bare._replace(shares=_with_companions(shares_of(profiles), maps, n_types))
 
-    mimics, taken = whole.mimics(shares_of(plain.likelihood().profiles))
-    taken = taken @ reference.by_type
+    fitted_states = shares_of(plain.likelihood().profiles)
+    mimics, by_state = whole.mimics(fitted_states)
+    taken, refuted = by_state @ reference.by_type, whole.refuted(mimics, type_shares, plain.bulk)
     is_alike = _cosines(whole.shares - mimics) > SAME_POPULATION
     # The plain fit's factors hide much of a missing type.
     states = plain._replace(platform=search.platform)
@@ -71,23 +73,30 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
         -bare.claim(type_shares, plain.bulk, reference.resolution),
     )
     # Missing types would hide each other, and one can take several candidates. So peers may be states, and differ.
-    is_refuted = (taken * whole.refuted(mimics, type_shares, plain.bulk)).sum(axis=1) > _REFUTED_SHARE
+    is_refuted = (taken * refuted).sum(axis=1) > _REFUTED_SHARE
     is_peer = (~is_alike | np.eye(len(is_alike), dtype=bool)) & ~is_refuted & is_real
     evidence = Evidence(np.column_stack(measures), is_peer, is_real, plain.misfit(reference.by_type.argmax(axis=1)))
 
-    score, is_close, share = evidence.score(), ~evidence.is_far(), maps[:, n_types:].mean(axis=0)
-    is_kin = is_alike | _are_kin(whole.shares - type_shares.max(axis=0), maps[:, n_types:], is_close)
+    score, is_close, share = evidence.score(), not evidence.is_far, maps[:, n_types:].mean(axis=0)
+    is_kin = is_alike | _are_kin(whole.shares - type_shares.max(axis=0), maps[:, n_types:], is_close=is_close)
     is_likely = score > LIKELY_SCORE
     is_part = is_kin[is_likely].any(axis=0) & (score + _HINT > LIKELY_SCORE)  # of a population that has split
     members = _joined(is_alike[is_likely].any(axis=0) & is_real | is_part, is_kin)
     # Far from the reference, one with a type's markers may be this patient's form of that type, which keeps it.
     is_distinct = is_real & (is_refuted | is_close)
     is_apart = is_distinct & is_alike[is_distinct & (score + _HINT * is_refuted > SURE_SCORE)].any(axis=0)
+    start = unpooled._replace(platform=search.platform, free=search.free[is_apart], signal=None)
+    if not is_close:
+        # A candidate also holds types whose markers it has, and the assay's own surplus. It fits them better than the
+        # reference does, and would take their place in every spot.
+        of_known = by_state * ((1 - refuted) @ reference.by_type.T) @ fitted_states
+        own = (whole.shares - of_known).clip(0) + 1e-3 * whole.shares
+        start = unpooled._replace(free=own[is_apart].astype(np.float32), signal=None)
     novelty = (whole.at_least(1) - _NOVEL_FOLD * mimics).clip(0) + 1e-6 * whole.shares
     members = members[:, np.argsort(-share * np.where(is_apart, 1, novelty.sum(axis=1)) @ members)]
     weights = members.T * share
     nearest_types = (weights @ taken).argmax(axis=1)
-    return Populations(search, evidence, members, is_apart, shares_of(weights @ novelty), nearest_types)
+    return Populations(search, evidence, members, is_apart, start, shares_of(weights @ novelty), nearest_types)
 
 
 def directions_of(differences: np.ndarray) -> np.ndarray:
@@ -100,11 +109,11 @@ def _cosines(differences: np.ndarray) -> np.ndarray:
     return directions @ directions.T
 
 
-def _are_kin(surplus: np.ndarray, maps: np.ndarray, is_close: np.ndarray) -> np.ndarray:
+def _are_kin(surplus: np.ndarray, maps: np.ndarray, *, is_close: bool) -> np.ndarray:
     """Among shallow spots, a population's candidates each pick some of its genes. But they still lie together. That
     is no sign if the reference is far, as all then share the surplus of the assay."""
     centred = maps - maps.mean(axis=0)
-    lie_together = (centred.T @ centred > 0) & np.outer(is_close, is_close)
+    lie_together = (centred.T @ centred > 0) & is_close
     return _cosines(surplus) > np.where(lie_together, SAME_POPULATION / 2, SAME_POPULATION)
 
 
