@@ -19,11 +19,11 @@ from spotatlas.model.tuned.likelihood import Hold, shares_of, sums_along
 # `python -m benchmarks.score` gives these. The weights are in the order of `Evidence.terms`.
 WEIGHTS = np.array(
     [
-        [0.53, 0.34, 0.89, 0.21, -0.16, 0.46, 2.17, 1.75, 6.65, 0.31, 0.37, 0.8, -1.14, -0.07],
-        [-0.41, 0.85, -0.75, 0.58, 0.65, 0.79, 0.22, -0.14, 3.81, 0.36, 0.49, 0.34, -0.9, 0.07],
+        [0.49, 0.31, 0.84, 0.22, -0.14, 0.45, 2.11, 1.78, 6.47, 0.29, 0.35, 0.8, -1.11, -0.09],
+        [-0.45, 0.88, -0.71, 0.56, 0.65, 0.81, 0.36, -0.25, 4.18, 0.34, 0.54, 0.38, -0.84, 0.09],
     ]
 )
-LIKELY_SCORE, SURE_SCORE = 1.97, 2.91
+LIKELY_SCORE, SURE_SCORE = 2.0, 2.84
 USUAL_MEASURES = np.array([-4.55, 3.06, -1.11, 2.05, -2.07, -0.5])  # those of a state
 
 _LEAST_MISFIT = 0.1  # smaller ones differ only by chance
