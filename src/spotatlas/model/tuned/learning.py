@@ -131,11 +131,12 @@ def _with_unknown(
     """The fit with the populations that were found, and whose counts each of its components has."""
     fit, is_novelty = plain, found.is_apart @ found.members == 0
     if found.is_apart.any():
-        fit = found.start
+        free = found.own_profiles[found.is_apart]
+        fit = plain._replace(platform=found.search.platform, free=free, signal=None)
         for step in range(_SETTLING_STEPS):
             fit = fit.stepped(spots, rounds=3 if step else 10, stiffness=0.02)
             # Until the states have found their places, a free profile would take on what they leave over.
-            fit = fit._replace(free=found.start.free) if step < _HELD_STEPS else fit
+            fit = fit._replace(free=free) if step < _HELD_STEPS else fit
     if is_novelty.any():
         # These get no step, or they would grow to take what the types account for.
         fit = fit._replace(free=np.vstack([fit.free, found.novelty[is_novelty]]).astype(np.float32))

@@ -35,7 +35,7 @@ class Populations(NamedTuple):
     evidence: Evidence
     members: np.ndarray  # candidates x populations
     is_apart: np.ndarray  # for each candidate: its own RNA is unknown. Without one, a population is only its novelty
-    start: TissueFit  # the states, with the profiles of those candidates
+    own_profiles: np.ndarray  # candidates x genes
     novelty: np.ndarray  # populations x genes: what no mixture of known types could give
     nearest_types: np.ndarray  # the type that would otherwise get most of it
 
@@ -44,7 +44,7 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     """`plain` is the fit of the states, without free components."""
     pooling, n_types = antibody_pooling(reference.is_antibody, plain.bulk), len(reference.types)
     counts, types = counts @ pooling, reference.types @ pooling
-    unpooled, plain = plain, plain._replace(known=plain.known @ pooling, platform=pooling @ plain.platform)
+    plain = plain._replace(known=plain.known @ pooling, platform=pooling @ plain.platform)
     search = with_candidates(hold(counts), counts, TissueFit(types, np.ones_like(plain.bulk), plain.free, plain.bulk))
     assert search.signal is not None
     profiles = search.likelihood().profiles
@@ -85,18 +85,15 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     # Far from the reference, one with a type's markers may be this patient's form of that type, which keeps it.
     is_distinct = is_real & (is_refuted | is_close)
     is_apart = is_distinct & is_alike[is_distinct & (score + _HINT * is_refuted > SURE_SCORE)].any(axis=0)
-    start = unpooled._replace(platform=search.platform, free=search.free[is_apart], signal=None)
-    if not is_close:
-        # A candidate also holds types whose markers it has, and the assay's own surplus. It fits them better than the
-        # reference does, and would take their place in every spot.
-        of_known = by_state * ((1 - refuted) @ reference.by_type.T) @ fitted_states
-        own = (whole.shares - of_known).clip(0) + 1e-3 * whole.shares
-        start = unpooled._replace(free=own[is_apart].astype(np.float32), signal=None)
+    # There, it also holds some of the types whose markers it has, and fits them better than the reference does. It
+    # would take their place in every spot.
+    of_known = by_state * ((1 - refuted) @ reference.by_type.T) @ fitted_states
+    own = search.free if is_close else ((whole.shares - of_known).clip(0) + 1e-3 * whole.shares).astype(np.float32)
     novelty = (whole.at_least(1) - _NOVEL_FOLD * mimics).clip(0) + 1e-6 * whole.shares
     members = members[:, np.argsort(-share * np.where(is_apart, 1, novelty.sum(axis=1)) @ members)]
     weights = members.T * share
     nearest_types = (weights @ taken).argmax(axis=1)
-    return Populations(search, evidence, members, is_apart, start, shares_of(weights @ novelty), nearest_types)
+    return Populations(search, evidence, members, is_apart, own, shares_of(weights @ novelty), nearest_types)
 
 
 def directions_of(differences: np.ndarray) -> np.ndarray:
