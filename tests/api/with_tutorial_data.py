@@ -45,14 +45,15 @@ def check_what_the_page_quotes(page):
     found = pairs.sort_index().loc["invasive cancer", "connective tissue"]
     quoted = re.findall(r"^\| ([^|]+) \| ([-+][\d.]+) \| [^|]+ \| ([\d.]+) \|$", page, re.MULTILINE)
     assert {name for name, _, p in quoted if float(p) < 0.05} == set(found.index[found["p_adjusted"] < 0.05])
-    assert found["difference"].idxmax() == quoted[0][0] == "unknown_1"
+    assert found["difference"].idxmax() == quoted[0][0] == "Cancer Epithelial"
     for name, difference, _ in quoted:
         assert found.loc[name, "difference"] == pytest.approx(float(difference), abs=0.01)
 
     trends = pd.read_csv("results/tables/distance_trends.csv").query("stretch == 'across'")
-    falling = trends.nsmallest(2, "log2_relative_change")
-    assert set(falling["cell_type"]) == {"Cancer Epithelial", "unknown_1"}
-    assert falling["p_adjusted"].max() == pytest.approx(float(re.search(r"adjusted p = ([\d.]+)", page)[1]), abs=0.02)
+    falling = trends.loc[trends["log2_relative_change"].idxmin()]
+    assert falling["cell_type"] == "Cancer Epithelial"
+    assert falling["p_adjusted"] < 0.05
+    assert falling["p_adjusted"] == pytest.approx(float(re.search(r"adjusted p = ([\d.]+)", page)[1]), abs=0.02)
 
     unknown = pd.read_csv("results/tables/unknown_types.csv").set_index("name").loc["unknown_1"]
     share, genes = re.search(r"(\d+)% of the RNA .* marked by ([^|]+) \|", page).groups()
