@@ -133,10 +133,12 @@ def _with_unknown(
     if found.is_apart.any():
         free = found.own_profiles[found.is_apart]
         fit = plain._replace(platform=found.search.platform, free=free, signal=None)
+        # A free profile takes on what the states leave over. That is much until they have found their places, and
+        # always if the reference is far.
+        held_steps = _SETTLING_STEPS - 1 if found.evidence.is_far else _HELD_STEPS
         for step in range(_SETTLING_STEPS):
             fit = fit.stepped(spots, rounds=3 if step else 10, stiffness=0.02)
-            # Until the states have found their places, a free profile would take on what they leave over.
-            fit = fit._replace(free=free) if step < _HELD_STEPS else fit
+            fit = fit._replace(free=free) if step < held_steps else fit
     if is_novelty.any():
         # These get no step, or they would grow to take what the types account for.
         fit = fit._replace(free=np.vstack([fit.free, found.novelty[is_novelty]]).astype(np.float32))
