@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.harness import CORES, WORK
+from benchmarks.harness import CORES
 from benchmarks.score_cases import MEASURES, TERMS, cases
 from benchmarks.score_tissues import LAYOUTS, PANELS, SECTIONS, SOURCES
 from spotatlas.core.threads import limited_threads
@@ -59,8 +59,6 @@ def main() -> None:
     tasks = [*product((*SECTIONS, *PANELS), range(PARTS)), *product(SOURCES, range(parser.parse_args().sums))]
     with ProcessPoolExecutor(CORES) as pool:
         table = pd.concat(pool.map(candidates, tasks), ignore_index=True)
-    WORK.mkdir(parents=True, exist_ok=True)
-    table.to_csv(WORK / "score_candidates.csv", index=False)
     weights, limits = fitted(table)
     print(f"WEIGHTS: {weights.reshape(2, -1).tolist()}\nLIKELY_SCORE, SURE_SCORE: {limits.round(2).tolist()}")
     print(f"USUAL_MEASURES: {table.loc[table['is_whole'] & table['is_state'], MEASURES].median().round(2).tolist()}")

@@ -45,11 +45,6 @@ class Search(NamedTuple):
     types: pd.Index
     genes: pd.Index
 
-    @property
-    def signal(self) -> np.ndarray:
-        """The counts of the types, and then of the candidates."""
-        return self.found.search.signal * self.found.search.likelihood().profiles.sum(axis=1)
-
 
 def sample_of(tissue: Tissue, without: str = "") -> tuple[learning.Sample, pd.Index]:
     """With the names of its types."""
@@ -104,7 +99,7 @@ def cases(source: str, number: int) -> Iterator[pd.DataFrame]:
     order = sorted(np.random.default_rng(number).permutation(common), key=lambda each: true[each].mean() < 0.4)
     for without in ("", *order[: 5 if source in SECTIONS else 2]):
         search = searched(tissue, without)
-        evidence, signal, n_types = search.found.evidence, search.signal, len(search.types)
+        evidence, signal, n_types = search.found.evidence, search.found.search.counts(), len(search.types)
         fits = np.array([nnls(true, each)[0] for each in shares_of(signal).T[n_types:]])
         parts = pd.DataFrame(shares_of(fits * true.mean().to_numpy()), columns=true.columns)
         missing = parts.get(without, pd.Series(0, parts.index))

@@ -45,7 +45,8 @@ class Evidence(NamedTuple):
         """Those for a close reference, and then the same for a far one."""
         of_tissue = np.tile([np.log(max(self.misfit / _LEAST_MISFIT, 1)), 1], (len(self.measures), 1))
         terms = np.hstack([self.measures - USUAL_MEASURES, self.measures - self._of_peers(), of_tissue])
-        return np.hstack([(1 - self._farness()) * terms, self._farness() * terms])
+        farness = self._farness()
+        return np.hstack([(1 - farness) * terms, farness * terms])
 
     def score(self) -> np.ndarray:
         return np.where(self.is_real, self.terms() @ WEIGHTS.ravel(), -np.inf)

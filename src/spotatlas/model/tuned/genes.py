@@ -56,6 +56,11 @@ class TissueFit(NamedTuple):
         profiles = np.vstack([self.known * self.platform, self.free]).astype(np.float32)
         return Likelihood(profiles, FLOOR * self.bulk, np.full(len(self.bulk), DISPERSION, np.float32))
 
+    def counts(self) -> np.ndarray:
+        """Spots x components."""
+        assert self.signal is not None
+        return self.signal * self.likelihood().profiles.sum(axis=1)
+
     def of_genes(self, genes: np.ndarray) -> "TissueFit":
         tally = self.tally and Tally(self.tally.observed[:, genes], self.tally.expected[:, genes], self.tally.misfit)
         profiles = self.known[:, genes], self.platform[genes], self.free[:, genes]

@@ -50,8 +50,7 @@ class Components:
 
     def counts_by_owner(self) -> np.ndarray:
         """Of the spots that took part."""
-        assert self.whole.signal is not None
-        return self.whole.signal * self.whole.likelihood().profiles.sum(axis=1) @ self.owners
+        return self.whole.counts() @ self.owners
 
     @property
     def parts(self) -> np.ndarray:

@@ -46,9 +46,7 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     counts, types = counts @ pooling, reference.types @ pooling
     plain = plain._replace(known=plain.known @ pooling, platform=pooling @ plain.platform)
     search = with_candidates(hold(counts), counts, TissueFit(types, np.ones_like(plain.bulk), plain.free, plain.bulk))
-    assert search.signal is not None
-    profiles = search.likelihood().profiles
-    signal = search.signal * profiles.sum(axis=1)
+    profiles, signal = search.likelihood().profiles, search.counts()
     maps, type_shares, detected = shares_of(signal), shares_of(types), shares_of(profiles[:n_types])
     bare = Profiles(shares_of(search.free), signal[:, n_types:].sum(axis=0)[:, None].clip(1))
     whole = bare._replace(shares=_with_companions(shares_of(profiles), maps, n_types))
