@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from spotatlas.model.known_mixtures import known_mixtures
-from spotatlas.model.likeness import signature_distances
+from spotatlas.model.likeness import ALIKE, signature_distances
 from spotatlas.model.tuned.likelihood import shares_of
 from spotatlas.model.tuned.read_out import FittedSpots, ReadOut
 from spotatlas.model.tuned.simulation import FOLDS, Recipe, Simulator
@@ -17,7 +17,8 @@ _LEFT_AMBIENT, _AMBIENT_PER_FLOOR = 0.03, 2  # the more stray RNA is taken out, 
 _STRAYS = 0.03  # of cells, that are of any type whatever their niche
 _DISTANCE_PER_SPREAD = 0.25  # how far a gene may be off in one type, for the spread of the genes' factors
 _MOST_TRUST = 0.8  # the network alone makes bins too pure, and their maps follow the truth less well
-_DISPUTED_LEVEL, _DISPUTED_LABELS, _CLOSE_TYPES = 0.2, 0.35, 0.05
+_DISPUTED_LEVEL, _DISPUTED_LABELS, _CLOSE_TYPES = 0.2, 0.32, 0.05
+_RIVALRY = 6  # the power of the distance by which a nearer type gets more of the disputed cells
 
 
 def train_read_out(
@@ -102,6 +103,9 @@ def _disputed(truth: np.ndarray, profiles: np.ndarray, doubt: float, rng: np.ran
     """
     distances = signature_distances(profiles) + np.eye(len(profiles))
     chance = _DISPUTED_LABELS * min(1, 2 * doubt) / (1 + distances.min(axis=1) / _CLOSE_TYPES)
-    moved = truth * (rng.random(truth.shape) < chance) * rng.random(truth.shape)
-    relabelled = truth - moved + moved @ np.eye(len(profiles))[distances.argmin(axis=1)]
+    spot, kind = np.nonzero(rng.random(truth.shape) < chance)
+    rival = rng.multinomial(1, shares_of((distances + ALIKE) ** -_RIVALRY)[kind]).argmax(axis=1)
+    relabelled, moved = truth.copy(), truth[spot, kind] * rng.random(len(spot))
+    relabelled[spot, kind] -= moved
+    np.add.at(relabelled, (spot, rival), moved)
     return shares_of(relabelled * rng.lognormal(0, _DISPUTED_LEVEL * doubt, truth.shape))

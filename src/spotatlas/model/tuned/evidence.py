@@ -39,23 +39,23 @@ class Evidence(NamedTuple):
 
     @property
     def is_far(self) -> bool:
-        return self._farness() > 0.5
+        return self.farness() > 0.5
+
+    def farness(self) -> float:
+        """From 0, where the peers add little to the reference, to 1. A missing type raises the gain of all peers but
+        its own, so the least counts."""
+        of_peers = self._of_peers()[self.is_real & ~self._is_alone(), 0]
+        return float(expit((min(of_peers, default=USUAL_MEASURES[0]) - _FAR_GAIN) / _FAR_WIDTH))
 
     def terms(self) -> np.ndarray:
         """Those for a close reference, and then the same for a far one."""
         of_tissue = np.tile([np.log(max(self.misfit / _LEAST_MISFIT, 1)), 1], (len(self.measures), 1))
         terms = np.hstack([self.measures - USUAL_MEASURES, self.measures - self._of_peers(), of_tissue])
-        farness = self._farness()
+        farness = self.farness()
         return np.hstack([(1 - farness) * terms, farness * terms])
 
     def score(self) -> np.ndarray:
         return np.where(self.is_real, self.terms() @ WEIGHTS.ravel(), -np.inf)
-
-    def _farness(self) -> float:
-        """From 0, where the peers add little to the reference, to 1. A missing type raises the gain of all peers but
-        its own, so the least counts."""
-        of_peers = self._of_peers()[self.is_real & ~self._is_alone(), 0]
-        return float(expit((min(of_peers, default=USUAL_MEASURES[0]) - _FAR_GAIN) / _FAR_WIDTH))
 
     def _is_alone(self) -> np.ndarray:
         return self.is_peer.sum(axis=1) == self.is_peer.diagonal()

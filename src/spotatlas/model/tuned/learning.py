@@ -130,20 +130,28 @@ def _with_unknown(
     """The fit with the populations that were found, and whose counts each of its components has."""
     fit, is_novelty = plain, found.is_apart @ found.members == 0
     if found.is_apart.any():
-        free = found.own_profiles[found.is_apart]
-        fit = plain._replace(platform=found.search.platform, free=free, signal=None)
+        start = plain._replace(platform=found.search.platform, free=found.own_profiles[found.is_apart])
         # A free profile takes on what the states leave over. That is much until they have found their places, and
         # always if the reference is far.
-        held_steps = _SETTLING_STEPS - 1 if found.evidence.is_far else _HELD_STEPS
-        for step in range(_SETTLING_STEPS):
-            fit = fit.stepped(spots, rounds=3 if step else 10, stiffness=0.02)
-            fit = fit._replace(free=free) if step < held_steps else fit
+        fit = _settled(start, spots, held_steps=_SETTLING_STEPS - 1 if found.evidence.is_far else _HELD_STEPS)
     if is_novelty.any():
-        # These get no step, or they would grow to take what the types account for.
-        fit = fit._replace(free=np.vstack([fit.free, found.novelty[is_novelty]]).astype(np.float32))
-        fit = fit._replace(signal=spots.solve(fit.likelihood()))
+        # Novelty gets no step, or it would grow to take what the types account for. But its genes' factors do: they
+        # have risen to hide it, and would leave much of it with whichever type has a trace of them.
+        novelty = found.novelty[is_novelty]
+        start = fit._replace(free=np.vstack([fit.free, novelty + 1e-5 * fit.bulk]).astype(np.float32))
+        fit = _settled(start, spots, held_steps=_SETTLING_STEPS, is_loose=novelty.any(axis=0))
     populations = np.vstack([found.members[found.is_apart], np.eye(len(is_novelty))[is_novelty]])
     return fit, block_diag(owners, populations)
+
+
+def _settled(start: TissueFit, spots: Spots, *, held_steps: int, is_loose: np.ndarray | bool = True) -> TissueFit:
+    """The free profiles are held at first, and only the loose genes' factors move."""
+    fit = start._replace(signal=None)
+    for step in range(_SETTLING_STEPS):
+        fit = fit.stepped(spots, rounds=3 if step else 10, stiffness=0.02)
+        free = start.free if step < held_steps else fit.free
+        fit = fit._replace(platform=np.where(is_loose, fit.platform, start.platform), free=free)
+    return fit
 
 
 def _widened(fit: TissueFit, genes: np.ndarray, counts: sparse.csr_matrix, states: States, hold: Hold) -> TissueFit:

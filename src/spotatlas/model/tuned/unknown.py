@@ -14,7 +14,8 @@ from spotatlas.model.tuned.mimics import Profiles
 
 SAME_POPULATION = 0.5  # the cosine between what is novel in two components
 _NO_GAIN, _NO_FOREIGN_GENES = 1e-3, 0.05
-_NOVEL_FOLD, _REFUTED_SHARE = 1.5, 0.15
+_REFUTED_SHARE = 0.15
+_NOVEL_FOLDS = 1.5, 2  # by which a gene of a state may exceed its mimic, if the reference is close and if it is far
 _HINT = 0.7  # what a sign outside the score is worth in it: kinship to a likely candidate, or absent markers
 
 
@@ -87,7 +88,7 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     # would take their place in every spot.
     of_known = by_state * ((1 - refuted) @ reference.by_type.T) @ fitted_states
     own = search.free if is_close else ((whole.shares - of_known).clip(0) + 1e-3 * whole.shares).astype(np.float32)
-    novelty = (whole.at_least(1) - _NOVEL_FOLD * mimics).clip(0) + 1e-6 * whole.shares
+    novelty = (whole.at_least(1) - np.interp(evidence.farness(), [0, 1], _NOVEL_FOLDS) * mimics).clip(0)
     members = members[:, np.argsort(-share * np.where(is_apart, 1, novelty.sum(axis=1)) @ members)]
     weights = members.T * share
     nearest_types = (weights @ taken).argmax(axis=1)
