@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.truth import NEAR_ENOUGH
+from spotatlas.model.tuned.calibration import _disputed
 from spotatlas.model.tuned.cell_numbers import cells_drawn
 from spotatlas.uncertainty.spot_classes import spot_classes
 from tests.model import tissues
@@ -96,3 +97,11 @@ def test_a_class_needs_narrow_bounds_and_cells_that_the_reference_has(shares, wi
     shares = np.array([shares])
     found = spot_classes(shares, (shares - width).clip(0), (shares + width).clip(max=1), np.array([known]), [*"ABC"])
     assert [each[0] for each in found.values()] == ["A", "B", expected]
+
+
+def test_a_label_is_disputed_with_each_close_type_and_not_with_a_distant_one():
+    common = np.array([10.0, 10, 10, 1])
+    profiles = np.array([common, common * [1.6, 1, 1, 1], common * [1, 1.62, 1, 1], [1, 1, 1, 30]])
+    moved = _disputed(np.tile([1.0, 0, 0, 0], (4000, 1)), profiles, 1, np.random.default_rng(0)).mean(axis=0)
+    assert moved[1] > moved[2] > 0.02
+    assert moved[3] == 0

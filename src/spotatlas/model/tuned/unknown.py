@@ -89,7 +89,8 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     of_known = by_state * ((1 - refuted) @ reference.by_type.T) @ fitted_states
     own = search.free if is_close else ((whole.shares - of_known).clip(0) + 1e-3 * whole.shares).astype(np.float32)
     novelty = (whole.at_least(1) - np.interp(evidence.farness(), [0, 1], _NOVEL_FOLDS) * mimics).clip(0)
-    members = members[:, np.argsort(-share * np.where(is_apart, 1, novelty.sum(axis=1)) @ members)]
+    sizes = share * np.where(is_apart, 1, novelty.sum(axis=1)) @ members
+    members = members[:, np.argsort(-sizes)[: np.count_nonzero(sizes)]]  # one without a new gene has nothing to map
     weights = members.T * share
     nearest_types = (weights @ taken).argmax(axis=1)
     return Populations(search, evidence, members, is_apart, own, shares_of(weights @ novelty), nearest_types)

@@ -64,7 +64,8 @@ def check_reference_fit(unknown: pd.DataFrame, *, n_spots: int, is_set_apart: bo
     if is_set_apart and is_extension:
         reason += " The new sections were not searched for populations of their own: new_sections says how they fit."
     effect = (
-        "These cells are mapped by themselves, and count for no type."
+        "Each is mapped by itself, and that share counts for no type. It may be only the population's new genes: the "
+        "rest of its RNA then stays with the known types, so its nearest type may be too high where it lies."
         if is_set_apart
         else "cell2location's priors give these cells to the types that are most like them: set mapping.priors to "
         "tuned to keep them apart."
