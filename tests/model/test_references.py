@@ -9,6 +9,7 @@ from benchmarks import runs
 from benchmarks.measures import correlation
 from spotatlas.cli.simulate import make_reference, make_section, make_tissue
 from spotatlas.core.errors import UserError
+from spotatlas.model.tuned import unknown
 from tests.model import tissues
 
 pytestmark = pytest.mark.slow
@@ -61,6 +62,23 @@ def test_a_type_that_the_reference_lacks_is_mapped_named_and_kept_out_of_the_oth
     assert set(genes[:6]) <= ITS_GENES
     assert (check["status"], check["sections"]) == ("warn", ["A"])
     assert ", ".join(genes[:6]) in check["reason"]
+    assert "at least" not in check["reason"]
+
+
+def test_a_population_that_is_not_sure_is_mapped_by_its_new_genes_and_the_check_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(unknown, "SURE_SCORE", np.inf)
+    atlas = tissues.fit(tmp_path, STRIPED, LEVELS.drop(columns=MISSING))
+    true = tissues.true_shares(atlas, STRIPED)[MISSING]
+    assert correlation(atlas.obs["unknown_share"], true) >= 0.97
+    assert true.mean() / 3 < atlas.obs["unknown_share"].mean() < true.mean()
+    assert "unknown_1 holds at least" in runs.judge(tmp_path)["checks"]["reference_fit"]["reason"]
+    assert pd.read_csv(tmp_path / "results/tables/unknown_types.csv")["is_lower_bound"].tolist() == [True]
+
+
+def test_a_population_without_a_new_gene_takes_no_rna(tmp_path, monkeypatch):
+    monkeypatch.setattr(unknown, "SURE_SCORE", np.inf)
+    monkeypatch.setattr(unknown, "_NOVEL_FOLDS", (1e3, 1e3))
+    assert tissues.fit(tmp_path, STRIPED, LEVELS.drop(columns=MISSING)).unknown_types.empty
 
 
 def test_under_cell2locations_priors_the_check_looks_for_it(tmp_path):

@@ -5,6 +5,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+from anndata.io import read_elem, write_elem
 
 from benchmarks import runs
 from benchmarks.measures import correlation
@@ -55,6 +56,18 @@ def test_an_extension_keeps_the_old_numbers_and_maps_the_same_unknown_population
     checks = runs.judge(tmp_path)["checks"]
     assert (checks["new_sections"]["status"], checks["convergence"]["status"]) == ("pass", "not_measured")
     assert "The new sections were not searched" in checks["reference_fit"]["reason"]
+
+
+def test_an_atlas_that_does_not_say_which_shares_are_lower_bounds_opens_and_is_extended(finished, tmp_path):
+    older = shutil.copy(finished.path, tmp_path / "older.h5ad")
+    with h5py.File(older, "r+") as file:
+        stored = file["uns/spotatlas"]
+        write_elem(stored, "unknown_types", read_elem(stored["unknown_types"]).drop(columns="is_lower_bound"))
+        del stored["models/0/tuned/is_lower_bound"]
+    sections = {"new": tissues.section(LEVELS, tissues.niches(100, 5, seed=7), seed=7, leak=0.1), **SECTIONS}
+    for atlas in (AtlasFile(older), tissues.fit(tmp_path, sections, GIVEN, mapping={"extend": str(older)})):
+        assert list(atlas.unknown_types["genes"]) == list(finished.unknown_types["genes"])
+        assert list(atlas.unknown_types["is_lower_bound"]) == [True]
 
 
 def test_the_chunks_of_an_extension_do_not_change_it(finished, tmp_path):

@@ -47,6 +47,7 @@ def add_unknown_cells(path):
     obs["second_type"] = pd.Series(second, obs.index).mask(obs["spot_class"] == "singlet").astype("category")
     table = {"name": list(shares), "share": unknown.mean().to_numpy()}
     table |= {"genes": ["FABP4, PLIN1, ADIPOQ, LPL", "HBB, HBA2"], "nearest_type": ["Type 07", "Type 09"]}
+    table |= {"is_lower_bound": [False, True]}
     with h5py.File(path, "r+") as file:
         write_elem(file, "obs", obs)
         write_elem(file["obsm"], "unknown", unknown)

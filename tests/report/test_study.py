@@ -47,6 +47,7 @@ def test_each_unknown_population_has_its_row_and_its_map(reader, study):
     shares = study.atlas.table("unknown")
     first, second = ([cell.replace(MARK, "") for cell in row] for row in reader.visit().rows("#unknown"))
     assert first[:4] == ["unknown_1", f"{shares['unknown_1'].mean():.1%}", "FABP4, PLIN1, ADIPOQ, LPL", "Type 07"]
+    assert second[1] == f"at least {shares['unknown_2'].mean():.1%}"
     own = shares["unknown_2"].iloc[study.atlas.rows("S1")]
     assert second[4].startswith(f"S1 {own.mean():.1%}")
     reader.assert_drawn("S1", own, "[data-map=unknown_2]")

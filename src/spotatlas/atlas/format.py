@@ -11,7 +11,7 @@ from spotatlas.core.lognormal import LogNormal
 
 FORMAT_VERSION = 1
 SUMMARIES = ("means", "stds", "q05", "q50", "q95")
-UNKNOWN_COLUMNS = ["name", "share", "genes", "nearest_type"]
+UNKNOWN_COLUMNS = ["name", "share", "genes", "nearest_type", "is_lower_bound"]
 INTERVAL_KEYS = ("proportions_low", "proportions_high")
 
 

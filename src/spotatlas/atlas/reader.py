@@ -98,7 +98,8 @@ class AtlasFile:
     @cached_property
     def unknown_types(self) -> pd.DataFrame:
         """A row for each column of `obsm['unknown']`."""
-        return self.about.get("unknown_types", pd.DataFrame(columns=UNKNOWN_COLUMNS))
+        stored = self.about.get("unknown_types", pd.DataFrame(columns=UNKNOWN_COLUMNS))
+        return stored.reindex(columns=UNKNOWN_COLUMNS, fill_value=True)  # `is_lower_bound` was not stored before 0.3.3
 
     @property
     def signature_origin(self) -> SignatureOrigin:

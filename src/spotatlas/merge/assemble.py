@@ -28,6 +28,7 @@ from spotatlas.merge.estimates import Estimates
 from spotatlas.merge.posteriors import add_posteriors
 from spotatlas.merge.tuned import add_read_outs
 from spotatlas.merge.unknown_types import describe_unknown, named
+from spotatlas.model.tuned.parameters import TunedModel
 from spotatlas.store.sections import SectionStore
 from spotatlas.uncertainty.intervals import presence
 from spotatlas.uncertainty.spot_classes import spot_classes
@@ -132,9 +133,9 @@ def _unknown_types(planned: PlannedAtlas, estimates: Estimates) -> pd.DataFrame:
         if model.tuned and not model.training.is_extension:
             own = estimates.unknown[(planned.selection.spots["assay"] == model.assay).to_numpy()]
             shares = own[:, model.tuned["populations"]].sum(axis=0, dtype=float) / max(1, len(own))
-            found = model.tuned["profiles"], model.tuned["nearest_types"]
+            found = TunedModel.from_arrays(model.tuned)
             is_new = model.tuned["populations"] >= sum(map(len, tables))
-            tables.append(describe_unknown(*found, planned.signatures.loc[model.genes], shares)[is_new])
+            tables.append(describe_unknown(found, planned.signatures.loc[model.genes], shares)[is_new])
     return named(tables)
 
 

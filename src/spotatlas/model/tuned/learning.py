@@ -1,6 +1,6 @@
 """Learn an assay's shared parameters from a sample of its spots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -45,12 +45,19 @@ class Components:
     whole: TissueFit  # with all the assay's genes
     owners: np.ndarray
     nearest_types: np.ndarray  # for each population, the type that would otherwise get most of it
+    is_lower_bound: np.ndarray  # for each population: its counts are only those of its new genes
     genes: np.ndarray  # those that are worth fitting
     misfits: list[float]  # after each step
 
     def counts_by_owner(self) -> np.ndarray:
         """Of the spots that took part."""
         return self.whole.counts() @ self.owners
+
+    def largest_first(self) -> "Components":
+        n_types = self.owners.shape[1] - len(self.nearest_types)
+        order = np.argsort(-shares_of(self.counts_by_owner())[:, n_types:].mean(axis=0), kind="stable")
+        owners, nearest = self.owners[:, [*range(n_types), *(n_types + order)]], self.nearest_types[order]
+        return replace(self, owners=owners, nearest_types=nearest, is_lower_bound=self.is_lower_bound[order])
 
     @property
     def parts(self) -> np.ndarray:
@@ -84,17 +91,17 @@ def fit_components(sample: Sample, hold: Hold) -> Components:
     start = TissueFit(states.profiles[:, genes], factors, no_free, shares_of(sums_along(narrow, 0)))
     fit, misfits = fit_platform(start, spots, states.owner, min(STEPS, sample.max_steps or STEPS))
 
-    owners, nearest = np.eye(len(signatures))[states.owner], np.empty(0, int)
+    owners, nearest, is_novelty = np.eye(len(signatures))[states.owner], np.empty(0, int), np.empty(0, bool)
     if counts.shape[0] >= LEAST_SPOTS and np.count_nonzero(~sample.is_antibody[genes]) >= LEAST_GENES:
         types, cells = shares_of(signatures)[:, genes], states.cell_profiles(genes)
         reference = Reference(types, cells, owners, sample.is_antibody[genes], states.resolution(genes))
         found = find_populations(narrow, fit, reference, hold)
         fit, owners = _with_unknown(fit, found, owners, spots)
-        nearest = found.nearest_types
+        nearest, is_novelty = found.nearest_types, found.is_novelty
     worth_fitting = np.union1d(genes, enough_genes(ranked, counts, fit.misfit(states.owner)))
     whole = _widened(fit, genes, counts, states, hold)
     trusted = worth_fitting[whole.of_genes(worth_fitting).is_trusted()]
-    return Components(states, whole, owners, nearest, trusted, misfits)
+    return Components(states, whole, owners, nearest, is_novelty, trusted, misfits).largest_first()
 
 
 def learn(sample: Sample, hold: Hold) -> Learnt:
@@ -119,7 +126,7 @@ def learn(sample: Sample, hold: Hold) -> Learnt:
     drawn = fit.closeness(found.states.owner) * cells_drawn(spot_model.fitted_spots(signal @ spot_model.owners).shares)
     read_out = train_read_out(simulator, signal, sample.cells_per_spot, drawn, np.random.default_rng([sample.seed, 24]))
     profiles = found.profiles
-    described = profiles, profiles[:, genes].sum(axis=1).clip(1e-6), found.nearest_types
+    described = profiles, profiles[:, genes].sum(axis=1).clip(1e-6), found.nearest_types, found.is_lower_bound
     model = TunedModel(spot_model, read_out, found.whole.platform, *described, np.asarray(drawn))
     return Learnt(model, simulator, found.misfits, float(np.median(signal.sum(axis=1))))
 
@@ -128,7 +135,7 @@ def _with_unknown(
     plain: TissueFit, found: Populations, owners: np.ndarray, spots: Spots
 ) -> tuple[TissueFit, np.ndarray]:
     """The fit with the populations that were found, and whose counts each of its components has."""
-    fit, is_novelty = plain, found.is_apart @ found.members == 0
+    fit, is_novelty = plain, found.is_novelty
     if found.is_apart.any():
         start = plain._replace(platform=found.search.platform, free=found.own_profiles[found.is_apart])
         # A free profile takes on what the states leave over. That is much until they have found their places, and

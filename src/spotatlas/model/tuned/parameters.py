@@ -38,6 +38,7 @@ class TunedModel:
     profiles: np.ndarray  # of the types and then the unknown populations, as this tissue has them, each summing to 1
     fitted_share: np.ndarray  # of each of those, in the fitted genes
     nearest_types: np.ndarray  # for each population, the type that would otherwise get most of it
+    is_lower_bound: np.ndarray  # for each population: its counts may be only those of its new genes
     least_cells: np.ndarray  # that a spot's shares show it to hold
 
     def rates(self) -> np.ndarray:
@@ -52,9 +53,10 @@ class TunedModel:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        arrays = {"is_lower_bound": np.ones(len(arrays["nearest_types"]), bool), **arrays}  # not stored before 0.3.3
         likelihood = Likelihood(arrays["components"], arrays["floor"], arrays["dispersion"])
         return cls(
             SpotModel(arrays["genes"], likelihood, arrays["owners"], arrays["counts_per_cell"]),
             ReadOut(*(arrays[each.name] for each in fields(ReadOut))),
-            *(arrays[name] for name in ("platform", "profiles", "fitted_share", "nearest_types", "least_cells")),
+            *(arrays[each.name] for each in fields(cls)[2:]),
         )

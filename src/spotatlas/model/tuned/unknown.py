@@ -30,15 +30,18 @@ class Reference(NamedTuple):
 
 
 class Populations(NamedTuple):
-    """The largest first."""
-
     search: TissueFit  # with all the candidates
     evidence: Evidence
     members: np.ndarray  # candidates x populations
-    is_apart: np.ndarray  # for each candidate: its own RNA is unknown. Without one, a population is only its novelty
+    is_apart: np.ndarray  # for each candidate: all its own RNA is unknown
     own_profiles: np.ndarray  # candidates x genes
     novelty: np.ndarray  # populations x genes: what no mixture of known types could give
     nearest_types: np.ndarray  # the type that would otherwise get most of it
+
+    @property
+    def is_novelty(self) -> np.ndarray:
+        """For each population: only its novelty is set apart."""
+        return self.is_apart @ self.members == 0
 
 
 def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Reference, hold: Hold) -> Populations:
@@ -89,8 +92,7 @@ def find_populations(counts: sparse.csr_matrix, plain: TissueFit, reference: Ref
     of_known = by_state * ((1 - refuted) @ reference.by_type.T) @ fitted_states
     own = search.free if is_close else ((whole.shares - of_known).clip(0) + 1e-3 * whole.shares).astype(np.float32)
     novelty = (whole.at_least(1) - np.interp(evidence.farness(), [0, 1], _NOVEL_FOLDS) * mimics).clip(0)
-    sizes = share * np.where(is_apart, 1, novelty.sum(axis=1)) @ members
-    members = members[:, np.argsort(-sizes)[: np.count_nonzero(sizes)]]  # one without a new gene has nothing to map
+    members = members[:, (is_apart | novelty.any(axis=1)) @ members > 0]  # without a new gene, there is nothing to map
     weights = members.T * share
     nearest_types = (weights @ taken).argmax(axis=1)
     return Populations(search, evidence, members, is_apart, own, shares_of(weights @ novelty), nearest_types)

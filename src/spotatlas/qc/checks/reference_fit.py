@@ -32,7 +32,7 @@ def unknown_populations(planned: PlannedAtlas, atlas: AtlasFile, held_out: list[
         found = fit_components(replace(sample_of(planned, spots, held_out), max_steps=None), CpuSpots)
         signatures = planned.signatures.loc[planned.selection.genes[assay]]
         shares = shares_of(found.counts_by_owner()).mean(axis=0)[signatures.shape[1] :]
-        tables.append(describe_unknown(found.profiles, found.nearest_types, signatures, shares))
+        tables.append(describe_unknown(found, signatures, shares))
     return named(tables).assign(section="")
 
 
@@ -47,8 +47,8 @@ def spots_searched(atlas: AtlasFile, *, is_tuned: bool) -> int:
 def check_reference_fit(unknown: pd.DataFrame, *, n_spots: int, is_set_apart: bool, is_extension: bool) -> Check:
     """`n_spots` is the most that were searched together. `is_set_apart`: the fit kept those cells out of the types."""
     findings = [
-        f"{row['name']} holds {row['share']:.1%} of the RNA, is marked by {', '.join(row['genes'].split(', ')[:6])}, "
-        f"and is nearest to '{row['nearest_type']}'."
+        f"{row['name']} holds {'at least ' * row['is_lower_bound']}{row['share']:.1%} of the RNA, is marked by "
+        f"{', '.join(row['genes'].split(', ')[:6])}, and is nearest to '{row['nearest_type']}'."
         + f" Section {listing([row['section']])} is richest in it."
         * bool(row["section"])
         for row in unknown.to_dict("records")
@@ -63,13 +63,18 @@ def check_reference_fit(unknown: pd.DataFrame, *, n_spots: int, is_set_apart: bo
         reason = "No population was found that the reference lacks."
     if is_set_apart and is_extension:
         reason += " The new sections were not searched for populations of their own: new_sections says how they fit."
-    effect = (
-        "Each is mapped by itself, and that share counts for no type. It may be only the population's new genes: the "
-        "rest of its RNA then stays with the known types, so its nearest type may be too high where it lies."
-        if is_set_apart
-        else "cell2location's priors give these cells to the types that are most like them: set mapping.priors to "
-        "tuned to keep them apart."
-    )
+    if not is_set_apart:
+        effect = (
+            "cell2location's priors give these cells to the types that are most like them: set mapping.priors to "
+            "tuned to keep them apart."
+        )
+    elif unknown["is_lower_bound"].any():
+        effect = (
+            "Each is mapped by itself. Where its share is 'at least', that may be only its new genes. The rest of its "
+            "RNA then counts for the known types, above all its nearest, which are too high where it lies."
+        )
+    else:
+        effect = "These cells are mapped by themselves, and count for no type."
     return verdict(
         "reference_fit",
         "Fit of the reference",
