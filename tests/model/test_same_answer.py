@@ -11,6 +11,8 @@ from benchmarks import runs
 from benchmarks.measures import correlation
 from spotatlas.atlas.reader import AtlasFile
 from spotatlas.core.errors import UserError
+from spotatlas.model.tuned import learning
+from spotatlas.model.tuned.unknown import find_populations
 from tests.model import tissues
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("same answer")]
@@ -85,6 +87,40 @@ def test_independent_chunks_name_a_population_once(tmp_path):
     atlas = tissues.fit(tmp_path, SECTIONS, GIVEN, chunking={"max_spots": 200, "globals": "independent"})
     assert list(atlas.unknown_types["name"]) == ["unknown_1"]
     assert correlation(atlas.table("unknown")["unknown_1"], tissues.true_shares(atlas, SECTIONS)["Type 05"]) >= 0.75
+
+
+@pytest.mark.parametrize("are_sure", [(True, False), (False, True), (True, True)])
+def test_a_share_is_a_lower_bound_if_any_independent_chunks_is(tmp_path, monkeypatch, are_sure):
+    turns = iter(are_sure)
+
+    def find(*given):
+        found = find_populations(*given)
+        return found._replace(is_apart=found.is_apart & next(turns))
+
+    monkeypatch.setattr(learning, "find_populations", find)
+    atlas = tissues.fit(tmp_path, SECTIONS, GIVEN, chunking={"max_spots": 260, "globals": "independent"})
+    assert list(atlas.unknown_types["is_lower_bound"]) == [not all(are_sure)]
+
+
+def test_populations_keep_their_genes_and_flags_when_numbered_by_size(tmp_path, monkeypatch):
+    def find(*given):
+        """The smaller comes first, and only it is not sure."""
+        found = find_populations(*given)
+        order = np.argsort(found.search.counts()[:, -len(found.members) :].sum(axis=0) @ found.members)
+        members = found.members[:, order]
+        is_apart = found.is_apart & (members[:, 0] == 0)
+        return found._replace(
+            members=members, is_apart=is_apart, novelty=found.novelty[order], nearest_types=found.nearest_types[order]
+        )
+
+    monkeypatch.setattr(learning, "find_populations", find)
+    sections = {"A": tissues.section(LEVELS, tissues.niches(400, 5) * [1, 1, 1, 1, 3])}
+    atlas = tissues.fit(tmp_path, sections, LEVELS.iloc[:, :3])
+    true, table = tissues.true_shares(atlas, sections), atlas.unknown_types.set_index("name")
+    assert list(table["is_lower_bound"]) == [False, True]
+    for name, kind in (("unknown_1", 4), ("unknown_2", 3)):
+        assert correlation(atlas.table("unknown")[name], true.iloc[:, kind]) >= 0.75
+        assert LEVELS.index.get_loc(table.loc[name, "genes"].split(", ")[0]) // tissues.MARKERS == kind
 
 
 def test_a_section_of_nearly_only_unknown_cells_has_an_ordinary_background(finished, tmp_path):

@@ -127,15 +127,22 @@ def _known(estimates: Estimates) -> np.ndarray:
 
 
 def _unknown_types(planned: PlannedAtlas, estimates: Estimates) -> pd.DataFrame:
-    """A population's share is its mean over the spots of its own assay."""
+    """A population's share is its mean over the spots of its own assay. That is a lower bound unless each of the
+    assay's independent chunks sets all of it apart."""
+    searches = [
+        (model, TunedModel.from_arrays(model.tuned))
+        for model in estimates.models
+        if model.tuned and not model.training.is_extension
+    ]
     tables: list[pd.DataFrame] = []
-    for model in estimates.models:
-        if model.tuned and not model.training.is_extension:
-            own = estimates.unknown[(planned.selection.spots["assay"] == model.assay).to_numpy()]
-            shares = own[:, model.tuned["populations"]].sum(axis=0, dtype=float) / max(1, len(own))
-            found = TunedModel.from_arrays(model.tuned)
-            is_new = model.tuned["populations"] >= sum(map(len, tables))
-            tables.append(describe_unknown(found, planned.signatures.loc[model.genes], shares)[is_new])
+    for model, found in searches:
+        own, numbers = (planned.selection.spots["assay"] == model.assay).to_numpy(), model.tuned["populations"]
+        shares = estimates.unknown[np.ix_(own, numbers)].sum(axis=0, dtype=float) / max(1, own.sum())
+        table = describe_unknown(found, planned.signatures.loc[model.genes], shares)
+        for other, theirs in searches:
+            if other.assay == model.assay:
+                table["is_lower_bound"] |= ~np.isin(numbers, other.tuned["populations"][~theirs.is_lower_bound])
+        tables.append(table[numbers >= sum(map(len, tables))])
     return named(tables)
 
 

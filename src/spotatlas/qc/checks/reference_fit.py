@@ -70,8 +70,9 @@ def check_reference_fit(unknown: pd.DataFrame, *, n_spots: int, is_set_apart: bo
         )
     elif unknown["is_lower_bound"].any():
         effect = (
-            "Each is mapped by itself. Where its share is 'at least', that may be only its new genes. The rest of its "
-            "RNA then counts for the known types, above all its nearest, which are too high where it lies."
+            "Each is mapped by itself. A share that is 'at least' may count only the genes that no known type "
+            "explains. The rest of that RNA goes to the known types, so doubt them, and the nearest one most, where it "
+            "lies."
         )
     else:
         effect = "These cells are mapped by themselves, and count for no type."
