@@ -30,8 +30,11 @@ class Usage(NamedTuple):
 
 
 def _memory(process: psutil.Process) -> int:
-    """A page that forked jobs share counts once."""
-    rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+    """A page that forked jobs share counts once. A job that has ended holds none."""
+    try:
+        rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
     return 1024 * sum(int(size) for size in re.findall(r"^Pss: +(\d+)", rollup, re.MULTILINE))
 
 
@@ -40,7 +43,7 @@ def measure(command: Sequence[str | Path], folder: Path | None = None) -> Usage:
     with tempfile.TemporaryFile("w+") as said:
         process = psutil.Popen(command, cwd=folder, stdout=said, stderr=said)
         while process.poll() is None:
-            with suppress(psutil.NoSuchProcess, OSError):
+            with suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(_memory(each) for each in [process, *process.children(recursive=True)]))
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.5)
